@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+
+.PHONY: demo test test-quick test-guest lint sanity build bench docs
+
+demo: $(VENV)/.requirements
+	ANSIBLE_CONFIG=playbooks/ansible.cfg ansible-playbook playbooks/baseline.yml -i inventories/local
+
+test: lint sanity
+	pytest
+
+test-quick: $(VENV)/.requirements-dev
+	pytest -m "not playbook and not real and not guest"
+
+test-guest: $(VENV)/.requirements-dev
+	pytest -m guest
+
+lint: $(VENV)/.requirements-dev
+	ruff check
+	ruff format --check
+	mypy
+	ANSIBLE_COLLECTIONS_PATH=playbooks/collections ansible-lint
+
+build: $(VENV)/.requirements
+	ansible-galaxy collection build --force --output-path build
+
+# On the built package, which has no link back to the checkout; and outside it, where git does not ignore it.
+sanity: build
+	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
+	ansible-galaxy collection install --force --collections-path "$$dir" build/cpubench-llm-*.tar.gz && \
+	cd "$$dir/ansible_collections/cpubench/llm" && \
+	ansible-test sanity --python "$$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+
+docs: $(VENV)/.requirements-dev
+	python tests/variables_page.py > docs/variables.md
+
+$(VENV)/.%: %.txt
+	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	touch $@
