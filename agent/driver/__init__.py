@@ -1,0 +1,1 @@
+"""The load driver. It runs in GuideLLM's environment, and measures one point for each job that the controller files."""

@@ -1,0 +1,70 @@
+"""The driver's main loop."""
+
+from __future__ import annotations
+
+import asyncio
+import multiprocessing
+import os
+import sys
+from dataclasses import asdict
+from itertools import count
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import TypeAdapter
+
+from ...plugins.module_utils import jobs
+from ...plugins.module_utils.errors import Refusal
+from ...plugins.module_utils.files import write_json
+
+_MOST_WORKERS = 16
+
+
+def _configure(setup: jobs.Setup) -> None:
+    if setup.direct:
+        bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
+        os.environ["no_proxy"] = f"{bypassed},{urlsplit(setup.target).hostname}"
+    os.environ.update(
+        # One CPU is left to this process, which writes the prompts.
+        GUIDELLM__MAX_WORKER_PROCESSES=str(max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) - 1))),
+        # GuideLLM starts new workers for each stage. Forked from a server that has done their imports, they cost little.
+        GUIDELLM__MP_CONTEXT_TYPE="forkserver",
+        GUIDELLM__SCHEDULER_START_DELAY_NON_DISTRIBUTED="0.1",
+        HF_HUB_DISABLE_TELEMETRY="1",
+        TOKENIZERS_PARALLELISM="false",
+        TRANSFORMERS_VERBOSITY="error",
+    )
+    multiprocessing.set_forkserver_preload([f"{__package__}.backend"])
+
+
+async def _serve(folder: Path, setup: jobs.Setup) -> None:
+    # These import torch, and GuideLLM reads its settings as it is imported.
+    from .prompts import Prompts
+    from .stage import Stage
+    from .target import Target
+
+    prompts = Prompts(folder, setup)
+    target = Target(setup, chat=prompts.has_chat_template)
+    write_json(folder / jobs.READY, True)
+    for number in count():
+        while not (folder / jobs.job_file(number)).exists():
+            await asyncio.sleep(0.05)
+        job = TypeAdapter(jobs.Job).validate_json((folder / jobs.job_file(number)).read_bytes())
+        stage = Stage(job, target, folder / jobs.PROGRESS)
+        outcome = await stage.run(prompts.feed(job.load, job.seed))
+        stage.save_requests(folder / jobs.requests_file(number))
+        write_json(folder / jobs.outcome_file(number), asdict(outcome))
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    setup = TypeAdapter(jobs.Setup).validate_json((folder / jobs.SETUP).read_bytes())
+    _configure(setup)
+    try:
+        asyncio.run(_serve(folder, setup))
+    except Refusal as refusal:
+        sys.exit(f"Error: {refusal}")
+
+
+if __name__ == "__main__":
+    main()

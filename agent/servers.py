@@ -1,0 +1,109 @@
+"""Calls that wait for the servers, warm them up, and read back how they really run."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import urllib.error
+import urllib.request
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..plugins.module_utils import commands, cpulist, processes, sessions
+from ..plugins.module_utils.errors import Refusal
+from ..plugins.module_utils.files import read, write_json
+from . import call
+from .samples import WATCHED
+
+_WARM_UP_TIMEOUT_S = 200  # inside the lease
+_direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def await_ready(folder: Path, urls: list[str], wait_s: float) -> dict[str, Any]:
+    def ready() -> bool:
+        try:
+            for url in urls:
+                _fetch(url, None, timeout_s=5)
+        except OSError:
+            return False
+        return True
+
+    return call.until(folder, ready, wait_s, 0.25)
+
+
+def warm_up(folder: Path, url: str, key: str | None, body: dict[str, Any]) -> None:
+    """One request, so that the worker threads exist and the weights have been touched."""
+    try:
+        _fetch(url, key, _WARM_UP_TIMEOUT_S, json.dumps(body).encode())
+    except OSError as error:
+        said = error.read().decode(errors="replace") if isinstance(error, urllib.error.HTTPError) else ""
+        raise Refusal(f"The server in {folder.name} failed its first request: {error} {said}") from error
+
+
+def read_back(
+    folder: Path, metrics_urls: dict[str, str], key: str | None, worker: str, weights: list[str]
+) -> dict[str, Any]:
+    """For each server: every process's threads and their affinity, each worker's memory by node, and /metrics."""
+    units = sessions.status(folder)["units"]
+    servers = {}
+    for name, url in metrics_urls.items():
+        with suppress(Refusal, OSError):  # it has died, which `health` reports
+            family = processes.family(sessions.root_pid(units[name]))
+            found = [_process(each, units[name]["container"], worker, weights) for each in family]
+            servers[name] = {"processes": found, "metrics": _fetch(url, key, timeout_s=30)}
+    others = [unit for name, unit in units.items() if name not in metrics_urls and unit["exit"] is None]
+    watched = {
+        "server": [process["pid"] for server in servers.values() for process in server["processes"]],
+        "harness": [sessions.root_pid(unit) for unit in others],
+    }
+    write_json(folder / WATCHED, watched)
+    return {**call.health(folder), "servers": servers}
+
+
+def _fetch(url: str, key: str | None, timeout_s: float, body: bytes | None = None) -> str:
+    headers = {"Content-Type": "application/json", **({"Authorization": f"Bearer {key}"} if key else {})}
+    with _direct.open(urllib.request.Request(url, body, headers), timeout=timeout_s) as response:
+        return str(response.read().decode(errors="replace"))
+
+
+def _process(
+    process: processes.Process, container: list[str] | None, worker: str, weights: list[str]
+) -> dict[str, Any]:
+    title = read(f"/proc/{process.pid}/cmdline").partition("\0")[0].strip()
+    is_worker = bool(re.search(worker, process.name) or re.search(worker, title))
+    affinities: Counter[str] = Counter()
+    with suppress(FileNotFoundError):
+        for thread in os.listdir(f"/proc/{process.pid}/task"):
+            with suppress(ProcessLookupError):
+                affinities[cpulist.render(os.sched_getaffinity(int(thread)))] += 1
+    return {
+        "pid": process.pid,
+        "title": title if re.search(worker, title) else process.name,
+        "worker": is_worker,
+        "threads": dict(affinities),
+        "memory_mib": memory_by_node(_numa_maps(process.pid, container), weights) if is_worker else {},
+    }
+
+
+def _numa_maps(pid: int, container: list[str] | None) -> str:
+    if container is None:
+        return read(f"/proc/{pid}/numa_maps")
+    # A container's processes may belong to root, whose maps only the container itself can read.
+    inner_pid = re.findall(r"^NSpid:.*\b(\d+)$", read(f"/proc/{pid}/status"), re.M)[0]
+    return commands.run([container[0], "exec", container[1], "cat", f"/proc/{inner_pid}/numa_maps"])
+
+
+def memory_by_node(numa_maps: str, weights: list[str]) -> dict[int, float]:
+    """Anonymous pages and mapped weights. Shared libraries lie wherever they were first read, and are left out."""
+    mib: dict[int, float] = {}
+    for line in numa_maps.splitlines():
+        mapped = re.search(r" file=(\S+)", line)
+        if mapped and not mapped[1].replace("\\040", " ").startswith(tuple(weights)):
+            continue
+        page_kib = re.search(r"kernelpagesize_kB=(\d+)", line)
+        for node, pages in re.findall(r" N(\d+)=(\d+)", line):
+            mib[int(node)] = mib.get(int(node), 0) + int(pages) * (int(page_kib[1]) if page_kib else 4) / 1024
+    return mib

@@ -1,0 +1,161 @@
+"""The client's figures, from the arrival time of every token."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from .distribution import Distribution
+
+TIMELINE_STEPS = 60
+
+
+@dataclass
+class Request:
+    """One request as it unfolds. Times are seconds on the load generator's clock."""
+
+    start: float
+    asked_tokens: int
+    prompt_tokens: int
+    lead_in: bool = False  # cut short to stagger its stream, so it has no latency worth counting
+    stamps: list[float] = field(default_factory=list)  # when each chunk of tokens arrived
+    counts: list[int] = field(default_factory=list)  # and how many tokens it is known to hold
+    output_tokens: int | None = None  # the total, once it has finished
+    end: float | None = None
+    error: str | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.output_tokens is not None and self.error is None and bool(self.stamps)
+
+    def chunks(self, since: float, until: float) -> range:
+        return range(bisect_left(self.stamps, since), bisect_left(self.stamps, until))
+
+    def in_flight(self, moment: float) -> bool:
+        return self.start <= moment and (self.end is None or moment < self.end)
+
+
+@dataclass(frozen=True)
+class ClientTrack:
+    requests: int
+    errors: int
+    commonest_error: str | None
+    output_tokens_per_s: float
+    total_tokens_per_s: float
+    requests_per_s: float
+    prompt_tokens_mean: float | None
+    output_tokens_mean: float | None
+    asked_tokens_mean: float | None
+    concurrency_mean: float
+    arrivals: int
+    in_flight: tuple[int, int]  # as the window opened and as it closed
+    silence_s: float  # how long requests had been waiting, with no token on any stream, when it closed
+    longest_wait_s: float  # for a first or a next token that did come
+    ttft_ms: Distribution
+    tpot_ms: Distribution
+    itl_ms: Distribution
+    e2e_s: Distribution
+
+
+def steady_since(requests: Sequence[Request], concurrency: int | None) -> float | None:
+    """When the start-up burst ended: every stream has had a first token or, in an open loop, a request has finished."""
+    if concurrency is None:
+        return min((request.end for request in requests if request.finished and request.end), default=None)
+    first = sorted(requests, key=lambda request: request.start)[:concurrency]
+    answered = [moment for request in first if (moment := request.stamps[0] if request.stamps else request.end)]
+    return max(answered) if len(answered) == concurrency else None
+
+
+def tokens_between(requests: Sequence[Request], since: float, until: float) -> float:
+    # A server that reports usage only at the end may pack several tokens into a chunk. Its finished requests say how many.
+    finished = [request for request in requests if request.finished]
+    seen = sum(sum(request.counts) for request in finished)
+    packing = sum(request.output_tokens or 0 for request in finished) / seen if seen else 1
+    return packing * sum(request.counts[index] for request in requests for index in request.chunks(since, until))
+
+
+def first_tokens(requests: Sequence[Request], since: float, until: float) -> list[Request]:
+    return [request for request in requests if request.stamps and since <= request.stamps[0] < until]
+
+
+def reduce(requests: Sequence[Request], opened: float, closed: float) -> ClientTrack:
+    """A sample belongs to the window if it ends there. Taking those that start there would favour short requests."""
+    span_s = closed - opened
+    ended = [request for request in requests if request.end is not None and opened <= request.end < closed]
+    whole = [request for request in ended if request.finished and not request.lead_in]
+    errors = Counter(request.error for request in ended if request.error)
+    answered = first_tokens(requests, opened, closed)
+    output_tokens = tokens_between(requests, opened, closed)
+    busy_s = sum(max(0, min(request.end or closed, closed) - max(request.start, opened)) for request in requests)
+    waiting = [request.start for request in requests if request.in_flight(closed)]
+    heard = [request.stamps[chunks[-1]] for request in requests if (chunks := request.chunks(0, closed))]
+    gaps_ms = [gap for request in requests for gap in _gaps_ms(request, opened, closed)]
+    waits_s = [request.stamps[0] - request.start for request in first_tokens(requests, 0, closed)]
+    return ClientTrack(
+        requests=len(whole),
+        errors=sum(errors.values()),
+        commonest_error=errors.most_common(1)[0][0] if errors else None,
+        output_tokens_per_s=output_tokens / span_s,
+        total_tokens_per_s=(output_tokens + sum(request.prompt_tokens for request in answered)) / span_s,
+        requests_per_s=sum(request.finished for request in ended) / span_s,
+        prompt_tokens_mean=_mean([request.prompt_tokens for request in whole]),
+        output_tokens_mean=_mean([request.output_tokens or 0 for request in whole]),
+        asked_tokens_mean=_mean([request.asked_tokens for request in whole]),
+        concurrency_mean=busy_s / span_s,
+        arrivals=sum(opened <= request.start < closed for request in requests),
+        in_flight=(sum(request.in_flight(opened) for request in requests), len(waiting)),
+        silence_s=closed - max([min(waiting), *heard]) if waiting else 0,
+        longest_wait_s=max([0, *waits_s, max(gaps_ms, default=0) / 1000]),
+        # The prompt of a request that finished here counts even if it came earlier, or a long one would have no TTFT.
+        ttft_ms=Distribution.of(_ttfts_ms(answered) or _ttfts_ms(whole)),
+        tpot_ms=Distribution.of(
+            1000 * (request.stamps[-1] - request.stamps[0]) / (tokens - 1)
+            for request in whole
+            if (tokens := request.output_tokens or 0) > 1
+        ),
+        itl_ms=Distribution.of(gaps_ms),
+        e2e_s=Distribution.of((request.end or 0) - request.start for request in whole),
+    )
+
+
+def timeline(requests: Sequence[Request], since: float, until: float) -> dict[str, list[float | None]]:
+    """Throughput and mean TTFT in equal steps, timed from `since`."""
+    steps = max(1, min(TIMELINE_STEPS, int(until - since)))
+    step_s = (until - since) / steps
+    tokens = [0] * (steps + 1)
+    ttfts: list[list[float]] = [[] for dummy in tokens]
+    for request in requests:
+        for index in request.chunks(since, until):
+            step = int((request.stamps[index] - since) / step_s)
+            tokens[step] += request.counts[index]
+            if index == 0:
+                ttfts[step] += _ttfts_ms([request])
+    scale = tokens_between(requests, since, until) / (sum(tokens) or 1) / step_s
+    return {
+        "t_s": [(step + 0.5) * step_s for step in range(steps)],
+        "output_tokens_per_s": [count * scale for count in tokens[:steps]],
+        "ttft_ms": [_mean(each) for each in ttfts[:steps]],
+    }
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+def _ttfts_ms(requests: Sequence[Request]) -> list[float]:
+    return [1000 * (request.stamps[0] - request.start) for request in requests if not request.lead_in]
+
+
+def _gaps_ms(request: Request, opened: float, closed: float) -> Iterator[float]:
+    """Tokens that share a chunk arrive together: one real gap, then gaps of zero. That keeps both the mean and the tail."""
+    packing = request.output_tokens / sum(request.counts) if request.finished and request.output_tokens else 1
+    owed = 0.0
+    for index in request.chunks(opened, closed):
+        if index:
+            yield 1000 * (request.stamps[index] - request.stamps[index - 1])
+        owed += request.counts[index] * packing - 1
+        while owed >= 1:
+            owed -= 1
+            yield 0

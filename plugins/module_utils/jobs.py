@@ -1,0 +1,82 @@
+"""The messages between the controller and the load driver, which pass as files in the driver's session folder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .client_track import ClientTrack
+from .load import Load, Workload
+
+SETUP = "setup.json"
+READY = "ready.json"
+PROGRESS = "progress.json"
+TOKENIZER = "tokenizer"
+API_KEY = "CPUBENCH_API_KEY"
+
+
+def job_file(number: int) -> str:
+    return f"job-{number}.json"
+
+
+def outcome_file(number: int) -> str:
+    return f"outcome-{number}.json"
+
+
+def requests_file(number: int) -> str:
+    return f"requests-{number}.jsonl.gz"
+
+
+def dataset_file(digest: str | None) -> str:
+    return f"dataset-{digest}.json"
+
+
+@dataclass(frozen=True)
+class Setup:
+    target: str
+    direct: bool  # reach the target without any proxy that the environment names
+    model: str
+    template_tokens: int
+    workloads: tuple[Workload, ...]
+    metrics_urls: tuple[str, ...]
+    metric_names: tuple[str, ...]
+    running_metric: str
+
+
+@dataclass(frozen=True)
+class Job:
+    load: Load
+    seed: int
+    sample_period_s: float
+
+
+@dataclass(frozen=True)
+class Scrape:
+    time: float
+    pages: tuple[str, ...]  # the wanted lines of each server's /metrics
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What the client saw between the first scrape and the last, to set against the server's counters."""
+
+    output_tokens: float
+    first_tokens: int
+    tokens_at_edges: float  # so close to a scrape that the server may have counted them on its other side
+    first_tokens_at_edges: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    started: float
+    steady_at: float | None
+    opened: float
+    closed: float
+    aborted: str | None
+    route: str
+    client: ClientTrack
+    timeline: dict[str, list[float | None]]
+    scrapes: tuple[Scrape, ...]
+    tally: Tally | None
+    worker_cpu_percent: float  # of the busiest GuideLLM worker process
+    worker_lag_ms: float  # how late its timers ran, on average
+    notes: tuple[str, ...]

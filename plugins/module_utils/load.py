@@ -1,0 +1,93 @@
+"""What the controller asks of the load driver: the work, how hard to send it, and for how long."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+MOST_STREAMS = 4096
+SHORTEST_TOKENS = 16
+LONGEST_WARMUP_S = 1800
+SHARED_PREFIX = "shared_prefix"
+SHARED_PREFIXES = 4
+
+
+@dataclass(frozen=True)
+class Length:
+    """A number of tokens: fixed, or normal and clipped at two deviations."""
+
+    mean: int
+    stdev: int = 0
+
+    @property
+    def least(self) -> int:
+        return max(min(SHORTEST_TOKENS, self.mean), self.mean - 2 * self.stdev)
+
+    @property
+    def most(self) -> int:
+        return self.mean + 2 * self.stdev
+
+    def __str__(self) -> str:
+        return f"{self.mean}±{self.stdev}" if self.stdev else str(self.mean)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    kind: str  # "file", "hub" or SHARED_PREFIX
+    name: str
+    digest: str | None = None  # of a file's conversations
+    subset: str | None = None
+    split: str | None = None
+    columns: tuple[tuple[str, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    phase: int
+    prompt: Length
+    output: Length
+    dataset: Dataset | None = None
+    longest_tokens: int = 0  # of one request, with its history and the chat template
+
+    @property
+    def shape(self) -> str:
+        if self.dataset is None:
+            return f"{self.prompt}:{self.output}"
+        if self.dataset.kind == SHARED_PREFIX:
+            return f"synthetic shared prefix, {self.prompt}:{self.output}"
+        return f"real text, {self.dataset.name}"
+
+
+@dataclass(frozen=True)
+class Window:
+    name: str
+    warmup_s: float
+    measure_s: float
+    cooldown_s: float
+
+    @property
+    def total_s(self) -> float:
+        return self.warmup_s + self.measure_s + self.cooldown_s
+
+    def opens_at(self, started: float, steady: bool, now: float) -> float | None:
+        """When measuring begins, or None while a standard warm-up is waiting for the load to become steady."""
+        planned = started + self.warmup_s
+        if self.name != STANDARD.name:
+            return planned
+        return max(planned, now) if steady or now > started + LONGEST_WARMUP_S else None
+
+
+STANDARD = Window("standard", 30, 540, 30)
+
+
+@dataclass(frozen=True)
+class Load:
+    workload: Workload
+    concurrency: int | None  # a closed loop of this many streams
+    rate_per_s: float | None  # or an open loop of Poisson arrivals
+    window: Window
+    stagger: bool
+
+    @property
+    def level(self) -> str:
+        return f"{self.concurrency} at once" if self.concurrency else f"{self.rate_per_s:g} requests/s"
