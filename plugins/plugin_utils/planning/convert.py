@@ -1,0 +1,174 @@
+"""Converters from what users type to plain values. Each accepts its own output, so a recorded run can be run again."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable, Collection
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+import yaml
+from ansible.module_utils.parsing.convert_bool import BOOLEANS_FALSE, BOOLEANS_TRUE
+
+from ...module_utils import cpulist
+from ...module_utils.errors import Refusal
+
+T = TypeVar("T")
+Converter = Callable[[Any], T]
+
+
+def suggestion(name: str, known: Collection[str]) -> str:
+    nearest = get_close_matches(name, known, n=1, cutoff=0.6)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Known: {', '.join(known)}."
+
+
+def structured(value: Any) -> Any:
+    """A list or mapping that was typed as text."""
+    if not (isinstance(value, str) and value.lstrip().startswith(("[", "{"))):
+        return value
+    try:
+        return yaml.safe_load(value)
+    except yaml.YAMLError as error:
+        raise Refusal(f"{value!r} is not valid YAML or JSON") from error
+
+
+def text(value: Any) -> str:
+    if isinstance(value, (list, dict)):
+        raise Refusal(f"must be text, not {value!r}")
+    return str(value).strip()
+
+
+def boolean(value: Any) -> bool:
+    if text(value).lower() not in BOOLEANS_TRUE | BOOLEANS_FALSE:
+        raise Refusal(f"must be true or false, not {value!r}")
+    return text(value).lower() in BOOLEANS_TRUE
+
+
+def number(least: float, most: float) -> Converter[float]:
+    def convert(value: Any) -> float:
+        try:
+            found = float(text(value))
+        except ValueError:
+            found = math.nan
+        if not least <= found <= most:
+            raise Refusal(f"must be a number from {least:g} to {most:,.0f}, not {value!r}")
+        return int(found) if found.is_integer() else found
+
+    return convert
+
+
+def whole(least: int, most: int) -> Converter[int]:
+    def convert(value: Any) -> int:
+        # "1.024" is a thousand to some and one to others, so only zeros may follow a point, and not three of them.
+        match = re.fullmatch(r"(\d+)(?:\.0{1,2})?", text(value))
+        if not match or not least <= int(match[1]) <= most:
+            raise Refusal(f"must be a whole number from {least} to {most}, not {value!r}")
+        return int(match[1])
+
+    return convert
+
+
+def choice(*choices: str) -> Converter[str]:
+    def convert(value: Any) -> str:
+        if (found := text(value).lower().replace("-", "_")) not in choices:
+            raise Refusal(f"must be one of {', '.join(choices)}, not {value!r}")
+        return found
+
+    return convert
+
+
+def items(value: Any) -> list[Any]:
+    value = structured(value)
+    if isinstance(value, str):
+        return [item.strip() for item in re.split(r"[,;\n]", value) if item.strip()]
+    return value if isinstance(value, list) else [value]
+
+
+def several(each: Converter[T]) -> Converter[list[T]]:
+    return lambda value: list(dict.fromkeys(map(each, items(value))))
+
+
+def arguments(value: Any) -> list[str]:
+    """A command line. A list item such as `--block-size 64` is split, and other items are kept whole."""
+    value = structured(value)
+    try:
+        if not isinstance(value, list):
+            return shlex.split(text(value))
+        return [
+            word for item in map(text, value) for word in (shlex.split(item) if re.match(r"-[\w-]+ ", item) else [item])
+        ]
+    except ValueError as error:
+        raise Refusal(f"cannot be split into arguments: {error}") from error
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    value = structured(value)
+    if isinstance(value, str):
+        pairs = [
+            re.split(r"\s*[=:]\s*", pair.strip(), maxsplit=1) for pair in re.split(r"[,\n](?=\s*\w+\s*[=:])", value)
+        ]
+        value = dict(pairs) if all(len(pair) == 2 for pair in pairs) else value
+    if not isinstance(value, dict):
+        raise Refusal(f"must be a mapping, or text such as a=1,b=2, not {value!r}")
+    return {str(key): item for key, item in value.items()}
+
+
+def record(fields: dict[str, Converter[Any]], required: Collection[str] = ()) -> Converter[dict[str, Any]]:
+    """A mapping with known keys."""
+
+    def convert(value: Any) -> dict[str, Any]:
+        given = {re.sub(r"[\s-]+", "_", key.strip().lower()): item for key, item in mapping(value).items()}
+        if unknown := [key for key in given if key not in fields]:
+            raise Refusal(f"has no key {unknown[0]!r}. {suggestion(unknown[0], fields)}")
+        if missing := [key for key in required if given.get(key) is None]:
+            raise Refusal(f"needs {' and '.join(missing)}")
+        converted = {}
+        for key in (key for key in fields if given.get(key) is not None):
+            try:
+                converted[key] = fields[key](given[key])
+            except Refusal as refusal:
+                raise Refusal(f"{key} {refusal}") from None
+        return converted
+
+    return convert
+
+
+def environment(value: Any) -> dict[str, str]:
+    return {name: str(int(item) if isinstance(item, bool) else item) for name, item in mapping(value).items()}
+
+
+def cpus(value: Any) -> str:
+    return cpulist.render(cpulist.parse(",".join(map(text, items(value)))))
+
+
+def local_path(value: Any) -> str:
+    """Relative to the folder where the user ran the command."""
+    return os.path.abspath(Path(text(value)).expanduser())
+
+
+def hub_id_or_path(value: Any) -> str:
+    name = text(value)
+    if name.startswith(("/", "~")):
+        return name
+    return local_path(name) if name.startswith(".") or os.path.exists(name) else name
+
+
+def file_name(value: Any) -> str:
+    if not re.fullmatch(r"\w[\w.+-]{0,79}", name := text(value), re.A):
+        raise Refusal(f"must be at most 80 letters, digits, dots, dashes and underscores, not {value!r}")
+    return name
+
+
+def base_url(value: Any) -> str:
+    """An OpenAI base URL, which ends in the API version."""
+    url = re.sub(r"(/(chat/)?completions)?/*$", "", text(value))
+    url = url if "://" in url else f"http://{url}"
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+        raise Refusal("must be a URL such as http://host:8000, with any key in cpubench_api_key")
+    return url if re.search(r"/v\d\w*(/|$)", parts.path) else f"{url}/v1"

@@ -1,0 +1,152 @@
+"""The plan: everything that a run will do, decided before anything is installed or started."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...module_utils.errors import Refusal
+from ...module_utils.kv_cache import CacheSize
+from ...module_utils.load import Load
+from ...module_utils.placement import Placement
+from ...module_utils.topology import Topology, cpus_of
+from ..engines import ENGINES
+from ..engines.engine import Engine
+from .models import Model
+from .settings import Settings
+
+LOOPBACK = "127.0.0.1"
+_START_S = 90  # a guess at a server's start, until one has been timed
+_BETWEEN_POINTS_S = 2
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def slug(*parts: object) -> str:
+    """A safe name for a file or container. The digest keeps names apart that differ only in unsafe characters."""
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", "-".join(map(str, parts))).strip("-.")
+    return f"{readable[:120]}-{digest(*parts)[:6]}".lstrip("-")
+
+
+@dataclass(frozen=True)
+class Host:
+    name: str
+    given: Mapping[str, Any] = field(repr=False)
+    settings: Settings
+    topology: Topology
+    info: Mapping[str, Any]  # as the host_info module returns it
+
+    def runtime(self, wanted: str) -> str:
+        if wanted == "native":
+            return wanted
+        found = {name: each for name, each in self.info["runtimes"].items() if wanted in ("auto", name)}
+        if working := [name for name, each in found.items() if "problem" not in each]:
+            return str(working[0])
+        problems = "; ".join(each["problem"] for each in found.values())
+        raise Refusal(
+            f"On {self.name}, {problems}."
+            if problems
+            else f"{self.name} has no {'Podman or Docker' if wanted == 'auto' else wanted}. "
+            "Run prepare_host.yml, or set cpubench_runtime: native."
+        )
+
+    def whole_cores(self, cpus: frozenset[int]) -> frozenset[int]:
+        """These CPUs and their siblings."""
+        return cpus_of(self.topology.cores_of(cpus))
+
+
+@dataclass(frozen=True, eq=False)
+class Deployment:
+    """One way of serving a model. An endpoint has no placement, and nothing is known of its cache."""
+
+    name: str
+    model: Model | None
+    tokenizer: Model
+    loadgen_cpus: frozenset[int]
+    placement: Placement | None = None
+    cache: CacheSize | None = None
+    kv_cache_gib: int = 0
+    max_tokens: int = 0
+    prefix_cache: bool | None = None
+
+    @property
+    def cores(self) -> int | None:
+        return len(self.placement.server_cpus) if self.placement else None
+
+
+@dataclass(frozen=True)
+class Point:
+    deployment: Deployment
+    load: Load
+    repeat: int
+
+    def id(self, host: str) -> str:
+        deployment, load = self.deployment, self.load
+        cache = "cached" if deployment.prefix_cache else "uncached"
+        level = f"c{load.concurrency}" if load.concurrency else f"rate{load.rate_per_s:g}"
+        parts = (
+            host,
+            deployment.name.rpartition("/")[2],
+            f"{deployment.cores or 0}cores",
+            f"phase{load.workload.phase}",
+        )
+        return slug(*parts, load.workload.name, cache, level, f"pass{self.repeat}", digest(deployment.name)[:4])
+
+
+@dataclass(frozen=True)
+class HostPlan:
+    host: Host
+    loadgen: Host
+    runtime: str | None  # None for an endpoint
+    loadgen_runtime: str | None  # None when only serving
+    loadgen_settings: Settings
+    address: str
+    deployments: tuple[Deployment, ...]
+    points: tuple[Point, ...]
+    skipped: tuple[str, ...]
+    advice: tuple[str, ...]
+
+    @property
+    def settings(self) -> Settings:
+        return self.host.settings
+
+    @property
+    def engine(self) -> Engine:
+        return ENGINES[self.settings.engine]
+
+    @property
+    def sample_period_s(self) -> float:
+        """Ten samples or more in a window, but no more often than keeps the server's /metrics work negligible."""
+        return min(5, max(0.5, self.settings.timing.measure_s / 10))
+
+    def url(self, port: int) -> str:
+        return f"http://[{self.address}]:{port}" if ":" in self.address else f"http://{self.address}:{port}"
+
+    def server_ports(self, placement: Placement) -> list[int]:
+        """With replicas, the balancer has the first port."""
+        count, port = len(placement.servers), self.settings.port
+        return [port] if count == 1 else list(range(port + 1, port + 1 + count))
+
+
+@dataclass(frozen=True)
+class Plan:
+    question: str
+    folder: Path
+    bundle: Path
+    hosts: Mapping[str, HostPlan]
+    problems: Mapping[str, tuple[str, ...]]  # of the hosts that are left out
+    datasets: Mapping[str, bytes]  # by digest
+
+
+def starts(points: list[Point] | tuple[Point, ...]) -> int:
+    return len({(point.deployment, point.repeat) for point in points if point.deployment.placement})
+
+
+def duration_s(points: list[Point] | tuple[Point, ...], start_s: float = _START_S) -> float:
+    return starts(points) * start_s + sum(point.load.window.total_s + _BETWEEN_POINTS_S for point in points)

@@ -1,0 +1,227 @@
+"""From a host's settings, topology and models to its plan, or to a list of every problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from math import ceil
+from pathlib import Path
+
+from ...module_utils import architecture, kv_cache
+from ...module_utils.architecture import Architecture
+from ...module_utils.errors import Refusal
+from ...module_utils.load import SHARED_PREFIX, SHARED_PREFIXES, Load, Workload
+from ...module_utils.placement import Placement, place
+from . import advice, checks, datasets, models, pairing, workloads
+from .models import Model
+from .plan import LOOPBACK, Deployment, Host, HostPlan, Point
+from .settings import Settings
+
+PHASES = {
+    "preflight": (1,),
+    "baseline": (1,),
+    "realistic": (2,),
+    "production": (3,),
+    "methodology": (1, 2, 3),
+    "serve": (1,),
+}
+MOST_POINTS = 10_000  # for one host
+_OPEN_LOOP_STREAMS = 32  # the cache is sized for at least this many when arrivals set the concurrency
+_RETAINED_PREFIXES = 2  # phase 3 sizes the cache for this many times the requests in flight
+_LONGEST_FILE_TOKENS = 32_768
+_MARK_TOKENS = 32  # what a system message and its mark add to phase 3's requests
+
+
+@dataclass
+class Sources:
+    """Where the planner gets what lies outside the inventory. Each thing is read once for the whole fleet."""
+
+    find_model: Callable[..., Model] = models.find
+    files: dict[tuple[str, object], datasets.DatasetFile] = field(default_factory=dict)
+
+    def complete(self, workload: Workload) -> Workload:
+        assert workload.dataset
+        key = (workload.dataset.name, workload.dataset.columns)
+        if key not in self.files:
+            self.files[key] = datasets.read(Path(key[0]), dict(workload.dataset.columns))
+        file = self.files[key]
+        return replace(
+            workload,
+            dataset=replace(workload.dataset, name=Path(key[0]).name, digest=file.digest),
+            longest_tokens=min(_LONGEST_FILE_TOKENS, file.longest_tokens(workload.output.mean)),
+        )
+
+
+class Planner:
+    """Carries on past each problem as far as it can, so that the user hears of them all at once."""
+
+    def __init__(self, question: str, pair: pairing.Pair, sources: Sources) -> None:
+        self._question, self._pair, self._sources = question, pair, sources
+        self._host: Host = pair.host
+        self._settings: Settings = pair.host.settings
+        self._problems: list[str] = []
+        self._skipped: list[str] = []
+
+    def plan(self) -> HostPlan:
+        settings, pair = self._settings, self._pair
+        runtime = loadgen_runtime = None
+        address = LOOPBACK
+        self._problems += checks.of_settings(settings, self._question)
+        if not settings.endpoint:
+            with self._noting():
+                runtime = self._host.runtime(settings.runtime)
+            with self._noting():
+                address = pair.server_address()
+        if self._question != "serve":
+            with self._noting():
+                loadgen_runtime = pair.loadgen.runtime(pair.loadgen_settings.runtime)
+        listed = self._workloads()
+        work: list[tuple[Deployment, list[Load]]] = []
+        for name in settings.model:
+            with self._noting():
+                work += self._endpoint(name, listed) if settings.endpoint else self._served(name, listed)
+        if (count := settings.repeats * sum(len(loads) for dummy, loads in work)) > MOST_POINTS:
+            raise Refusal(
+                *self._problems, f"The run has {count:,} points, and the limit is {MOST_POINTS:,} for a host."
+            )
+        if not work and not self._problems:
+            self._problems.append(f"Nothing is left to measure. {' '.join(dict.fromkeys(self._skipped))}")
+        plan = HostPlan(
+            host=self._host,
+            loadgen=pair.loadgen,
+            runtime=runtime,
+            loadgen_runtime=loadgen_runtime,
+            loadgen_settings=pair.loadgen_settings,
+            address=address,
+            deployments=tuple(deployment for deployment, loads in work),
+            # A whole pass comes before the next, so that a slow hour shows as spread and not as one bad configuration.
+            points=tuple(
+                Point(deployment, load, repeat)
+                for repeat in range(1, settings.repeats + 1)
+                for deployment, loads in work
+                for load in loads
+                if self._question != "serve"
+            ),
+            skipped=tuple(dict.fromkeys(self._skipped)),
+            advice=() if settings.endpoint else tuple(advice.about(self._host)),
+        )
+        if problems := list(dict.fromkeys([*self._problems, *checks.of_plan(plan)])):
+            raise Refusal(*problems)
+        return plan
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            self._problems += refusal.problems
+
+    def _workloads(self) -> list[tuple[Workload, bool]]:
+        settings = self._settings
+        found = []
+        for phase in PHASES[self._question]:
+            for definition, by_name in workloads.definitions(settings.workloads):
+                with self._noting():
+                    form = workloads.form(
+                        definition, phase, settings.dataset, settings.dataset_columns, self._sources.complete
+                    )
+                    if form:
+                        found.append((form, by_name))
+                    else:
+                        lack = "no variable form" if phase == 2 else "no data set (set cpubench_dataset)"
+                        self._skipped.append(f"{definition['name']} is skipped in phase {phase}: it has {lack}.")
+        return found
+
+    def _find(self, name: str) -> Model:
+        return self._sources.find_model(name, self._settings.hf_token, self._host.info["folders"])
+
+    def _loads(self, listed: list[Workload]) -> list[Load]:
+        settings = self._settings
+        window = settings.timing
+        return [
+            Load(workload, concurrency, rate, window, settings.stagger)
+            for workload in listed
+            for concurrency, rate in [
+                *((level, None) for level in settings.concurrency),
+                *((None, rate) for rate in settings.rate if workload.phase == 2),
+            ]
+        ]
+
+    def _fitting(self, listed: list[tuple[Workload, bool]], model: Model, context: int | None) -> list[Workload]:
+        """The workloads that the model's context holds, each with room for the chat template."""
+        fitting = []
+        for workload, by_name in listed:
+            needed = workload.longest_tokens + model.template_tokens + (_MARK_TOKENS if workload.dataset else 0)
+            if context and workload.dataset and workload.dataset.kind != SHARED_PREFIX:
+                needed = min(needed, context)
+            if not context or needed <= context:
+                fitting.append(replace(workload, longest_tokens=needed))
+                continue
+            said = f"{workload.name} ({workload.shape}) needs {needed:,} tokens, and {model.name} has a context of {context:,}."
+            if by_name:
+                self._problems.append(f"{said} Change cpubench_workloads or cpubench_model.")
+            else:
+                self._skipped.append(f"{said} It is skipped.")
+        return fitting
+
+    def _endpoint(self, name: str, listed: list[tuple[Workload, bool]]) -> list[tuple[Deployment, list[Load]]]:
+        tokenizer = self._find(self._settings.tokenizer or name)
+        if 3 in PHASES[self._question]:
+            self._skipped.append(
+                "An endpoint's prefix cache cannot be switched, so phase 3 runs once and shows no gain."
+            )
+        loads = self._loads(self._fitting(listed, tokenizer, None))
+        return [(Deployment(name, None, tokenizer, self._pair.remote_cpus()), loads)] if loads else []
+
+    def _served(self, name: str, listed: list[tuple[Workload, bool]]) -> list[tuple[Deployment, list[Load]]]:
+        model = shape = None
+        with self._noting():
+            model = self._find(name)
+            self._problems += checks.of_model(model)
+            shape = architecture.describe(model.config)
+        placements = self._placements(shape)
+        if model is None or shape is None:
+            return []
+        tokenizer = self._find(self._settings.tokenizer) if self._settings.tokenizer else model
+        loads = self._loads(self._fitting(listed, model, shape.context_tokens))
+        work = []
+        for placement in placements if loads else ():
+            cache = max(
+                (_cache_for(load, shape, placement, self._settings) for load in loads),
+                key=lambda each: each.needed_gib,
+            )
+            uncached = Deployment(
+                name=model.name,
+                model=model,
+                tokenizer=tokenizer,
+                loadgen_cpus=placement.loadgen_cpus or self._pair.remote_cpus(),
+                placement=placement,
+                cache=cache,
+                kv_cache_gib=self._settings.kv_cache_gib or cache.gib_per_worker,
+                max_tokens=max(load.workload.longest_tokens for load in loads),
+                prefix_cache=False,
+            )
+            work.append((uncached, loads))
+            if real := [load for load in loads if load.workload.phase == 3]:
+                work.append((replace(uncached, prefix_cache=True), real))
+        return work
+
+    def _placements(self, shape: Architecture | None) -> list[Placement]:
+        wishes = self._pair.wishes()
+        if shape:
+            wishes = replace(wishes, attention_heads=shape.attention_heads, kv_heads=shape.kv_heads)
+        by_cores = {}
+        for cores in self._settings.server_cores or [None]:
+            with self._noting():
+                placement = place(self._host.topology, replace(wishes, server_cores=cores))
+                by_cores[len(placement.server_cpus)] = placement
+        return list(by_cores.values())
+
+
+def _cache_for(load: Load, shape: Architecture, placement: Placement, settings: Settings) -> kv_cache.CacheSize:
+    requests = load.concurrency or max([_OPEN_LOOP_STREAMS, *settings.concurrency])
+    requests = ceil(requests / len(placement.servers))
+    if load.workload.phase == 3:
+        requests = max(requests * _RETAINED_PREFIXES, requests + SHARED_PREFIXES)
+    return kv_cache.size(shape, load.workload.longest_tokens, requests, len(placement.servers[0].ranks), settings.dtype)

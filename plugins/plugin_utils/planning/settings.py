@@ -1,0 +1,208 @@
+"""Every `cpubench_*` variable: its default, its conversion and its documentation. docs/variables.md is made from this."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields
+from typing import Any
+
+from ...module_utils import cpulist
+from ...module_utils.conversations import COLUMNS
+from ...module_utils.errors import Refusal
+from ...module_utils.isolation import ISOLATIONS, LAYOUTS, Wishes
+from ...module_utils.kv_cache import DTYPE_BYTES
+from ...module_utils.load import MOST_STREAMS, STANDARD, Window
+from ..engines import ENGINES
+from . import convert
+from .convert import arguments, boolean, choice, cpus, number, record, several, text, whole
+from .workloads import Entry, entries
+
+PREFIX = "cpubench_"
+LIMITS = {
+    "other_work_cores": 0.1,
+    "steal_percent": 10,
+    "throttled_percent": 5,
+    "swap_mib_per_s": 1,
+    "loadgen_cpu_percent": 90,
+    "loadgen_lag_ms": 10,
+    "concurrency_shortfall_percent": 10,
+    "counter_gap_percent": 3,
+    "short_output_percent": 5,
+    "remote_memory_percent": 5,
+}
+_DAY_S = 86_400
+_timed_window = record(
+    {"warmup": number(0, _DAY_S), "measure": number(1, _DAY_S), "cooldown": number(0, _DAY_S)}, required=("measure",)
+)
+
+
+def _window(value: Any) -> str | dict[str, float]:
+    if isinstance(value, str) and not re.search(r"[=:]", value):
+        return choice(STANDARD.name)(value)
+    return {"warmup": STANDARD.warmup_s, "measure": 0, "cooldown": 0} | _timed_window(value)
+
+
+def _limits(value: Any) -> dict[str, float]:
+    return LIMITS | record(dict.fromkeys(LIMITS, number(0, 1e6)))(value)
+
+
+def _variable(section: str, converter: convert.Converter[Any], default: Any, doc: str, **traits: bool) -> Any:
+    """Traits: `secret` is never recorded; `incidental` does not bear on the figures."""
+    metadata = {"section": section, "convert": converter, "default": default, "doc": doc, **traits}
+    return field(default_factory=lambda: None if default is None else converter(default), metadata=metadata, repr=False)
+
+
+_WORK, _PLACE, _SERVER, _HOSTS, _RESULTS = "The work", "Placement", "The server", "Hosts", "Results"
+
+
+@dataclass(frozen=True)
+class Settings:
+    # fmt: off
+    model: list[str] = _variable(_WORK, several(convert.hub_id_or_path), [],
+        "Required. A hub id, with `@revision` if you like, or a folder on the machine under test. A list sweeps.")
+    workloads: list[Entry] = _variable(_WORK, entries, "chat",
+        "Catalogue names, `all`, your own workloads, or a YAML or JSON file of them.")
+    concurrency: list[int] = _variable(_WORK, several(whole(1, MOST_STREAMS)), "1,2,4,8,16,32",
+        "Simultaneous requests. Each is a point.")
+    rate: list[float] = _variable(_WORK, several(number(0.001, 10_000)), [],
+        "Poisson arrivals a second. Each adds an open-loop point to phase 2.")
+    window: str | dict[str, float] = _variable(_WORK, _window, STANDARD.name,
+        "`standard`, or `{warmup, measure, cooldown}` in seconds.")
+    stagger: bool = _variable(_WORK, boolean, True,
+        "Spread the streams evenly over a request's duration. `false` gives the lockstep of most published figures.")
+    repeats: int = _variable(_WORK, whole(1, 100), 3,
+        "Passes, each on a freshly started server.")
+    dataset: str | None = _variable(_WORK, convert.hub_id_or_path, None,
+        "Phase 3: a file on the controller, a hub data set as `id[:subset[:split]]`, or `shared_prefix`. "
+        "By default each workload has its own.")
+    dataset_columns: dict[str, str] = _variable(_WORK, record(dict.fromkeys(COLUMNS, text)), {},
+        "The data set's `prompt`, `prefix` and `output_tokens` columns, where their names are not recognised.")
+    tokenizer: str | None = _variable(_WORK, convert.hub_id_or_path, None,
+        "The tokenizer that prompts are measured with, for a served name that is no hub id. By default the model's.")
+
+    isolation: str = _variable(_PLACE, choice(*ISOLATIONS), "auto",
+        "`node`, `socket` or `cores`. `auto` takes the strongest that the inventory allows.")
+    layout: str = _variable(_PLACE, choice(*LAYOUTS), "auto",
+        "`single`, `tensor_parallel` or `replicas`.")
+    server_socket: int | None = _variable(_PLACE, whole(0, 63), None,
+        "The socket under test, numbered as `lscpu` does. By default the last.")
+    server_cores: list[int] = _variable(_PLACE, several(whole(1, cpulist.MAX_CPUS)), [],
+        "Physical cores for the server, counting reserved ones. A list sweeps. By default all that are available.")
+    server_cpus: str | None = _variable(_PLACE, cpus, None,
+        "The CPUs to lay the server over, as a kernel CPU list.")
+    loadgen_cpus: str | None = _variable(_PLACE, cpus, None,
+        "The load generator's CPUs, as a kernel CPU list.")
+    allow_shared_cpus: bool = _variable(_PLACE, boolean, False,
+        "Let those two lists overlap, and other runs share the cores. Results are then marked as not isolated.")
+    tensor_parallel: int | None = _variable(_PLACE, whole(1, 1024), None,
+        "Ranks in each server. They may share a node.")
+    replicas: int | None = _variable(_PLACE, whole(1, 256), None,
+        "Independent servers behind HAProxy.")
+    reserved_cores: int | None = _variable(_PLACE, whole(0, 64), None,
+        "Cores of each rank left to the server's other processes. By default one, where a rank has two or more.")
+    kv_cache_gib: int | None = _variable(_PLACE, whole(1, 65_536), None,
+        "The KV cache of each worker. By default sized for the longest workload at the highest concurrency.")
+    limits: dict[str, float] = _variable(_PLACE, _limits, {},
+        "Other thresholds for the [guards](method.md#guards).")
+
+    engine: str = _variable(_SERVER, choice(*ENGINES), "vllm",
+        "The inference engine.")
+    dtype: str = _variable(_SERVER, choice(*DTYPE_BYTES), "bfloat16",
+        "`bfloat16`, `float16` or `float32`.")
+    image: str | None = _variable(_SERVER, text, None,
+        "The engine's image. By default the official one.")
+    server_args: list[str] = _variable(_SERVER, arguments, [],
+        "More arguments for the server.")
+    server_env: dict[str, str] = _variable(_SERVER, convert.environment, {},
+        "More environment variables for the server.")
+    native_packages: list[str] = _variable(_SERVER, several(text), [],
+        "What the `native` runtime installs with pip. By default the official wheel.")
+    native_remove: list[str] = _variable(_SERVER, several(text), [],
+        "Packages to uninstall after that.")
+    native_venv: str | None = _variable(_SERVER, text, None,
+        "An existing install to use instead, as the absolute path of the folder that holds its `bin`.")
+    native_command: list[str] = _variable(_SERVER, arguments, [],
+        "The native command, up to where the model's path goes. By default `vllm serve`.")
+    startup_timeout_s: int = _variable(_SERVER, whole(1, _DAY_S), 1800,
+        "How long a server may take to answer.", incidental=True)
+    endpoint: str | None = _variable(_SERVER, convert.base_url, None,
+        "Measure a server that already runs at this URL. Its placement is labelled `unverified`.")
+    api_key: str | None = _variable(_SERVER, text, None,
+        "The endpoint's key, or the key for `serve.yml` to use.", secret=True)
+    hf_token: str | None = _variable(_SERVER, text, None,
+        "Needed for gated models only. By default the controller's `HF_TOKEN`.", secret=True)
+
+    runtime: str = _variable(_HOSTS, choice("auto", "podman", "docker", "native"), "auto",
+        "`podman`, `docker` or `native`, for the server and for GuideLLM. `auto` takes a container engine.")
+    loadgen: str | None = _variable(_HOSTS, text, None,
+        "Which host of the `loadgen` group loads this machine. By default they are dealt out in turn.", incidental=True)
+    server_address: str | None = _variable(_HOSTS, text, None,
+        "The address that the server listens on. By default loopback, or the one that a remote load generator uses.",
+        incidental=True)
+    port: int = _variable(_HOSTS, whole(1, 65_000), 8000,
+        "The server's port. Replicas take the ones after it.", incidental=True)
+    guidellm_image: str | None = _variable(_HOSTS, text, None,
+        "GuideLLM's image, if not the official one. It must hold version 0.8.1.")
+    guidellm_venv: str | None = _variable(_HOSTS, text, None,
+        "The absolute path of an existing venv with GuideLLM 0.8.1, for the `native` runtime.", incidental=True)
+    balancer_image: str | None = _variable(_HOSTS, text, None,
+        "HAProxy's image, if not the official one.")
+    home: str = _variable(_HOSTS, text, "~/.cache/cpubench",
+        "Where each host keeps venvs, weights and the compile cache.", incidental=True)
+    environment: dict[str, str] = _variable(_HOSTS, convert.environment, {},
+        "Proxy, mirror and certificate variables for installs, downloads and GuideLLM.", secret=True)
+    purge: bool = _variable(_HOSTS, boolean, False,
+        "`teardown.yml`: also remove the venvs, weights and compile caches.", incidental=True)
+
+    results_dir: str = _variable(_RESULTS, text, "results",
+        "Where run folders go, on the controller.", incidental=True)
+    run_id: str | None = _variable(_RESULTS, convert.file_name, None,
+        "The run's folder there. By default a timestamp. Naming an unfinished run resumes it.", incidental=True)
+    reference: str | None = _variable(_RESULTS, convert.local_path, None,
+        "`compare.yml`: the run folder to compare against.", incidental=True)
+    candidate: str | None = _variable(_RESULTS, convert.local_path, None,
+        "`compare.yml`: the run folder to judge.", incidental=True)
+    regression_percent: float = _variable(_RESULTS, number(0, 100), 3,
+        "`compare.yml`: a significant change for the worse fails when it is larger than this.", incidental=True)
+    # fmt: on
+
+    @classmethod
+    def parse(cls, given: Mapping[str, Any]) -> tuple[Settings, list[str]]:
+        """The settings, with defaults in place of bad values, and every problem found. Names come without the prefix."""
+        values: dict[str, Any] = {"hf_token": os.environ.get("HF_TOKEN") or None}
+        problems = []
+        for name, value in given.items():
+            if name not in VARIABLES:
+                nearest = convert.suggestion(name, VARIABLES).replace("mean ", f"mean {PREFIX}")
+                problems.append(f"{PREFIX}{name} is not a variable of this collection. {nearest}")
+            elif value not in (None, ""):  # an AWX survey gives "" for a question left blank
+                try:
+                    values[name] = VARIABLES[name].metadata["convert"](value)
+                except Refusal as refusal:
+                    said = "is not valid" if VARIABLES[name].metadata.get("secret") else str(refusal)
+                    problems.append(f"{PREFIX}{name} {said}{'' if said.endswith(('.', '?')) else '.'}")
+        return cls(**values), problems
+
+    def recorded(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, each in VARIABLES.items() if not each.metadata.get("secret")}
+
+    @property
+    def timing(self) -> Window:
+        if isinstance(self.window, str):
+            return STANDARD
+        seconds = [self.window[part] for part in ("warmup", "measure", "cooldown")]
+        return Window("+".join(f"{part:g}" for part in seconds) + " s", *seconds)
+
+    def wishes(self, isolation: str) -> Wishes:
+        shared = ("layout", "server_socket", "allow_shared_cpus", "tensor_parallel", "replicas", "reserved_cores")
+        return Wishes(
+            isolation=isolation,
+            server_cpus=cpulist.parse(self.server_cpus or ""),
+            loadgen_cpus=cpulist.parse("" if isolation == "node" else self.loadgen_cpus or ""),
+            **{name: getattr(self, name) for name in shared},
+        )
+
+
+VARIABLES: dict[str, Field[Any]] = {each.name: each for each in fields(Settings)}

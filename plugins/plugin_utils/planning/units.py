@@ -1,0 +1,196 @@
+"""The exact command of every program that a trial starts. Preflight shows what the supervisor runs."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...module_utils.containers import CACHE_VOLUME, Container
+from ...module_utils.cpulist import render
+from ...module_utils.jobs import API_KEY
+from ...module_utils.placement import Placement
+from ..engines.engine import Launch
+from . import installs
+from .plan import LOOPBACK, Deployment, Host, HostPlan, Plan, slug
+
+BALANCER_CONFIG = "haproxy.cfg"
+
+
+@dataclass(frozen=True)
+class Unit:
+    name: str
+    command: Sequence[str]
+    cpus: frozenset[int]
+    env: Mapping[str, str] = field(default_factory=dict)
+    path: Sequence[str] = ()  # searched before PATH
+    container: tuple[str, str] | None = None
+
+    def spec(self, secrets: Mapping[str, str]) -> dict[str, Any]:
+        return {**vars(self), "cpus": render(self.cpus), "env": {**self.env, **secrets}}
+
+    def __str__(self) -> str:
+        if self.container:
+            return shlex.join(self.command)
+        path = [f'PATH={shlex.quote(folder)}:"$PATH"' for folder in self.path]
+        env = [f"{name}={shlex.quote(value)}" for name, value in self.env.items()]
+        return " ".join([*path, *env, shlex.join(["taskset", "-c", render(self.cpus), *self.command])])
+
+
+@dataclass(frozen=True)
+class Units:
+    run: Plan
+    plan: HostPlan
+    deployment: Deployment
+
+    @property
+    def placement(self) -> Placement:
+        assert self.deployment.placement
+        return self.deployment.placement
+
+    @property
+    def keyed(self) -> bool:
+        return self.plan.address != LOOPBACK or bool(self.plan.settings.api_key)
+
+    @property
+    def server_folder(self) -> str:
+        return self._folder(self.plan.host, "server")
+
+    @property
+    def driver_folder(self) -> str:
+        return self._folder(self.plan.loadgen, "load")
+
+    def servers(self) -> list[Unit]:
+        plan, deployment, settings = self.plan, self.deployment, self.plan.settings
+        assert deployment.model
+        software, native = installs.server(plan), plan.runtime == "native"
+        model_path = installs.model_path(plan.host, deployment.model)
+        units = []
+        for index, (server, port) in enumerate(
+            zip(self.placement.servers, plan.server_ports(self.placement), strict=True)
+        ):
+            launch = Launch(
+                model_path=model_path,
+                served_name=deployment.name,
+                server=server,
+                address=plan.address,
+                port=port,
+                dtype=settings.dtype,
+                kv_cache_gib=deployment.kv_cache_gib,
+                max_tokens=deployment.max_tokens,
+                prefix_cache=bool(deployment.prefix_cache),
+                cache_dir=f"{plan.host.info['home']}/cache" if native else "/cpubench-cache",
+                keyed=self.keyed,
+            )
+            name = f"server{index}"
+            arguments = [*plan.engine.arguments(launch), *settings.server_args]
+            bundle = {"PYTHONPATH": self._bundle(plan.host)} if self.keyed else {}
+            env = {**plan.engine.environment(launch), **bundle, **settings.server_env}
+            if native:
+                command = [*(settings.native_command or plan.engine.native_command), *arguments]
+                units.append(Unit(name, command, server.cpus, env, [f"{software['venv']}/bin"]))
+                continue
+            container = Container(
+                **software,
+                name=self._container_name(name),
+                cpus=server.cpus,
+                nodes=server.nodes,
+                options=[*plan.engine.container_options, f"--volume={CACHE_VOLUME}:{launch.cache_dir}"],
+                mounts=dict.fromkeys([*(deployment.model.mounts or [model_path]), *bundle.values()], "ro"),
+            )
+            units.append(
+                _contained(name, container, arguments, env, [API_KEY] * self.keyed, self.placement.housekeeping_cpus)
+            )
+        return units
+
+    def balancer(self) -> Unit:
+        plan, cpus = self.plan, self.placement.housekeeping_cpus
+        arguments = ["-db", "-f", f"{self.server_folder}/{BALANCER_CONFIG}"]
+        if plan.runtime == "native":
+            return Unit("balancer", [plan.host.info["haproxy"], *arguments], cpus)
+        container = Container(
+            **installs.balancer(plan),
+            name=self._container_name("balancer"),
+            cpus=cpus,
+            options=["--entrypoint=haproxy", _as_folder_owner(plan.host, plan.runtime)],
+            mounts={self.server_folder: "ro"},
+        )
+        return _contained("balancer", container, arguments, {}, [], cpus)
+
+    def balancer_config(self) -> str:
+        plan = self.plan
+        servers = (
+            f"  server server{index} {plan.address}:{port}"
+            for index, port in enumerate(plan.server_ports(self.placement))
+        )
+        return "\n".join(
+            [
+                "listen replicas",
+                f"  bind {plan.address}:{plan.settings.port}",
+                "  mode http",
+                "  balance leastconn",  # streams are long and unequal
+                "  retries 0",  # a failure must reach the client and be counted
+                "  option http-no-delay",  # a token must not wait for the next
+                "  option abortonclose",
+                "  timeout connect 10s",
+                "  timeout client 1d",
+                "  timeout server 1d",
+                *servers,
+                "",
+            ]
+        )
+
+    def sampler(self) -> Unit:
+        plan, placement = self.plan, self.placement
+        python = f"{installs.tools(plan.host)['venv']}/bin/python"
+        arguments = [self.server_folder, render(placement.worker_cpus), str(plan.sample_period_s)]
+        env = {"PYTHONPATH": self._bundle(plan.host)}
+        return Unit("sampler", [python, "-m", "cpubench.agent.sampler", *arguments], placement.housekeeping_cpus, env)
+
+    def driver(self, secret_names: Sequence[str]) -> Unit:
+        plan, cpus = self.plan, self.deployment.loadgen_cpus
+        software, bundle = installs.guidellm(plan), self._bundle(plan.loadgen)
+        arguments = ["-m", "cpubench.agent.driver", self.driver_folder]
+        if plan.loadgen_runtime == "native":
+            return Unit("guidellm", [f"{software['venv']}/bin/python", *arguments], cpus, {"PYTHONPATH": bundle})
+        container = Container(
+            **software,
+            name=self._container_name("guidellm"),
+            cpus=cpus,
+            options=[
+                "--entrypoint=/opt/app-root/bin/python",
+                f"--workdir={self.driver_folder}",
+                _as_folder_owner(plan.loadgen, plan.loadgen_runtime),
+            ],
+            mounts={self.driver_folder: "rw", bundle: "ro"},
+        )
+        env = {"PYTHONPATH": bundle, "HOME": self.driver_folder, "USER": "cpubench"}
+        return _contained("guidellm", container, arguments, env, secret_names, cpus)
+
+    def _bundle(self, host: Host) -> str:
+        return installs.bundle_path(host, self.run.bundle.name)
+
+    def _folder(self, host: Host, side: str) -> str:
+        return f"{host.info['home']}/sessions/{self.run.folder.name}/{slug(self.plan.host.name, side)}"
+
+    def _container_name(self, unit: str) -> str:
+        return slug("cpubench", self.run.folder.name, self.plan.host.name, unit)
+
+
+def _contained(
+    name: str,
+    container: Container,
+    arguments: list[str],
+    env: Mapping[str, str],
+    secrets: Sequence[str],
+    client_cpus: frozenset[int],
+) -> Unit:
+    return Unit(
+        name, container.command(arguments, env, secrets), client_cpus, container=(container.runtime, container.name)
+    )
+
+
+def _as_folder_owner(host: Host, runtime: str | None) -> str:
+    """Session folders are private. In a rootless container, root is the user who started it."""
+    return f"--user={'0:0' if host.info['runtimes'][runtime]['rootless'] else host.info['user']}"
