@@ -1,0 +1,22 @@
+---
+# The one measuring path. plan_question says which points it is asked for.
+- name: Plan and install
+  ansible.builtin.import_playbook: prepare.yml
+
+- name: Measure and report
+  hosts: "{{ groups['dut'] | default(['localhost']) + groups['loadgen'] | default([]) }}"
+  gather_facts: false
+  tasks:
+    - name: Measure
+      cpubench.llm.measure:
+        plan: "{{ plan_result.file }}"
+      register: measured
+      run_once: true # noqa: run-once[task] (it runs every host at its own pace)
+
+    - name: Report
+      ansible.builtin.import_role:
+        name: cpubench.llm.report
+      vars:
+        report_folder: "{{ measured.folder }}"
+        report_strict: true
+      when: not ansible_check_mode

@@ -1,0 +1,46 @@
+"""Plans the run for every host. The module of the same name documents it."""
+
+from __future__ import annotations
+
+import pickle
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from ansible import constants
+
+from ..module_utils.errors import Refusal
+from ..plugin_utils.action import Action, plain, say
+from ..plugin_utils.planning import bundle, installs, preflight
+from ..plugin_utils.planning.fleet import Probed, plan_fleet
+from ..plugin_utils.planning.planner import PHASES, Sources
+from ..plugin_utils.wording import counted
+
+
+class ActionModule(Action):
+    ARGUMENTS = {"question": {"type": "str", "choices": list(PHASES), "required": True}}
+
+    def act(self, question: str) -> dict[str, Any]:
+        self.require_libraries()
+        groups, in_play = self.variables["groups"], set(self.variables["ansible_play_hosts_all"])
+        duts = [str(name) for name in groups.get("dut", []) if name in in_play]
+        probed = {str(name): self._probed(name) for name in self.variables["ansible_play_hosts"]}
+        scratch = Path(tempfile.mkdtemp(dir=constants.DEFAULT_LOCAL_TMP))
+        plan = plan_fleet(question, duts, plain(groups.get("loadgen", [])), probed, bundle.build(scratch), Sources())
+        for each in plan.hosts.values():
+            say("\n".join(preflight.in_full(plan, each) if question == "preflight" else preflight.brief(each)))
+        if plan.problems:
+            say(preflight.problems(plan))
+            if question == "preflight" or not plan.hosts:
+                found = list(dict.fromkeys(problem for problems in plan.problems.values() for problem in problems))
+                raise Refusal(f"{counted(len(found), 'problem')}: {' '.join(found)}")
+        file = scratch / "plan.pickle"
+        file.write_bytes(pickle.dumps(plan))
+        inputs = installs.for_roles(plan.hosts.values(), plan.bundle.name)
+        return {"file": str(file), "bundle": str(plan.bundle), "installs": inputs}
+
+    def _probed(self, name: str) -> Probed:
+        variables = self.variables["hostvars"][name]
+        settings = plain(variables["plan_settings"])
+        topology = plain(variables["plan_topology"])["ansible_facts"]["cpubench_topology"]
+        return Probed(settings["given"], settings["problems"], topology, plain(variables["plan_host"])["host"])

@@ -1,0 +1,52 @@
+"""Reads one host's variables. The module of the same name documents it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.errors import AnsibleError
+
+from ..module_utils import cpulist, locks
+from ..plugin_utils.action import Action
+from ..plugin_utils.planning import fleet, models
+from ..plugin_utils.planning.settings import Settings
+
+
+class ActionModule(Action):
+    def act(self) -> dict[str, Any]:
+        try:
+            given = self.given()
+            settings, problems = Settings.parse(given)
+        except AnsibleError as error:  # reported with the other problems, since this task's own output is hidden
+            given, settings, problems = {}, Settings(), [f"A cpubench variable cannot be templated: {error}"]
+        takeover = None
+        if settings.run_id and (folder := fleet.run_folder(settings, settings.run_id)).is_dir():
+            if locks.is_locked(folder):
+                problems.append(f"Another playbook is writing to {folder}. Set another cpubench_run_id.")
+            else:
+                takeover = settings.run_id
+        loadgens = self.variables["groups"].get("loadgen", [])
+        wishes = vars(settings.wishes("node" if loadgens and settings.isolation == "auto" else settings.isolation))
+        return {
+            "given": given,
+            "problems": problems,
+            "takeover": takeover,
+            "environment": settings.environment,
+            "hf_token": settings.hf_token,
+            "probe": {
+                "home": settings.home,
+                "runtime": settings.runtime,
+                "folders": [name for name in [*settings.model, settings.tokenizer or ""] if models.is_folder(name)],
+                "address": self._address(self.variables["inventory_hostname"]),
+                "peers": [self._address(name) for name in loadgens if settings.loadgen in (None, name)][:1],
+            },
+            "purge": settings.purge,
+            "wishes": {
+                name: cpulist.render(each) if isinstance(each, frozenset) else each
+                for name, each in wishes.items()
+                if each is not None
+            },
+        }
+
+    def _address(self, name: str) -> str:
+        return str(self.variables["hostvars"][name].get("ansible_host", name))

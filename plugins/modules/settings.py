@@ -1,0 +1,49 @@
+# GNU General Public License v3.0+ (see LICENSE or https://www.gnu.org/licenses/gpl-3.0.txt)
+
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: settings
+short_description: Read, convert and check a host's cpubench variables
+description:
+  - Fills in the defaults, converts the text that C(-e) and AWX surveys give, and finds mistyped names.
+  - Runs on the controller. Its result holds the secrets, so give the task C(no_log).
+options: {}
+attributes:
+  check_mode:
+    description: Can run in check mode and report what would change.
+    support: full
+author:
+  - The cpubench.llm maintainers (!UNKNOWN)
+"""
+
+EXAMPLES = r"""
+- name: Read the settings
+  cpubench.llm.settings:
+  register: plan_settings
+  no_log: true
+"""
+
+RETURN = r"""
+given:
+  description: The variables that are set, by their names without the prefix.
+  returned: always
+  type: dict
+problems:
+  description: What is wrong with them.
+  returned: always
+  type: list
+  elements: str
+probe:
+  description: The arguments for M(cpubench.llm.host_info).
+  returned: always
+  type: dict
+takeover:
+  description: The id of an unfinished run whose leftovers may be on the host, or null.
+  returned: always
+  type: str
+wishes:
+  description: The arguments for M(cpubench.llm.placement_info), other than the topology.
+  returned: always
+  type: dict
+"""

@@ -1,0 +1,92 @@
+"""The controller's end of the load driver."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict
+from itertools import count
+from typing import Any
+from urllib.parse import urlsplit
+
+from ...module_utils import jobs
+from ...module_utils.errors import Refusal
+from ...module_utils.load import Workload
+from ..planning.units import Units
+from .link import LEASE_S, POLL_S, Link
+from .servers import Servers
+from .session import Session, encoded, trouble
+
+
+class Driver:
+    def __init__(self, units: Units, link: Link) -> None:
+        self._units, self._plan = units, units.plan
+        self.session = Session(link, units.plan.loadgen, units.driver_folder, units.deployment.loadgen_cpus)
+        self._numbers = count()
+
+    def start(self, servers: Servers | None, workloads: Iterable[Workload], tokenizer: Mapping[str, bytes]) -> None:
+        plan, deployment, settings = self._plan, self._units.deployment, self._plan.settings
+        target = f"{servers.front_url}/v1" if servers else str(settings.endpoint)
+        roots = servers.urls.values() if servers else [re.sub(r"/v\d\w*$", "", target)]
+        setup = jobs.Setup(
+            target=target,
+            direct=bool(servers) or urlsplit(target).hostname in ("localhost", "127.0.0.1", "::1"),
+            model=deployment.name,
+            template_tokens=deployment.tokenizer.template_tokens,
+            workloads=tuple(dict.fromkeys(workloads)),
+            metrics_urls=tuple(f"{root}/metrics" for root in roots),
+            metric_names=tuple(plan.engine.metrics.values()),
+            running_metric=plan.engine.metrics["running"],
+        )
+        digests = {each.dataset.digest for each in setup.workloads if each.dataset and each.dataset.digest}
+        files = {jobs.SETUP: json.dumps(asdict(setup)).encode()}
+        files |= {f"{jobs.TOKENIZER}/{name}": content for name, content in tokenizer.items()}
+        files |= {jobs.dataset_file(digest): self._units.run.datasets[digest] for digest in digests}
+        from_hub = any(each.dataset and each.dataset.kind == "hub" for each in setup.workloads)
+        keys = {
+            jobs.API_KEY: servers.key if servers else settings.api_key,
+            "HF_TOKEN": settings.hf_token if from_hub else None,
+        }
+        secrets = {**plan.loadgen_settings.environment, **{name: value for name, value in keys.items() if value}}
+        placement = deployment.placement
+        self.session.start(
+            [self._units.driver(list(secrets)).spec(secrets)],
+            files,
+            lock=deployment.loadgen_cpus if placement else frozenset(),
+            shared=settings.allow_shared_cpus,
+            lease_s=LEASE_S,
+        )
+
+    def check(self) -> None:
+        self._raise_on_trouble(self.session.call("health"))
+
+    def await_ready(self, meanwhile: Callable[[Any], bool]) -> None:
+        self._await(jobs.READY, {}, meanwhile)
+
+    def run(self, job: jobs.Job, meanwhile: Callable[[Any], bool]) -> tuple[jobs.Outcome, bytes] | None:
+        """The outcome and the file of requests; or None if `meanwhile`, which is given the progress, says to stop."""
+        from pydantic import TypeAdapter
+
+        number = next(self._numbers)
+        content = self._await(
+            jobs.outcome_file(number), {jobs.job_file(number): json.dumps(asdict(job)).encode()}, meanwhile
+        )
+        if content is None:
+            return None
+        name = jobs.requests_file(number)
+        return TypeAdapter(jobs.Outcome).validate_python(content), self.session.get([name])[name]
+
+    def _await(self, name: str, files: Mapping[str, bytes], meanwhile: Callable[[Any], bool]) -> Any:
+        while True:
+            state = self.session.call("await_file", name=name, wait_s=POLL_S, files=encoded(files), peek=jobs.PROGRESS)
+            if state["done"]:
+                return state["content"]
+            self._raise_on_trouble(state)
+            if not meanwhile(state["peek"]):
+                return None
+            files = {}
+
+    def _raise_on_trouble(self, health: Mapping[str, Any]) -> None:
+        if problem := trouble(health):
+            raise Refusal(f"On {self._plan.loadgen.name}, {problem}")

@@ -1,0 +1,116 @@
+"""Whether a window's figures can be trusted. Each doubt is measured, kept with the point, and voids it past a limit."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from ...module_utils.jobs import Outcome
+from ...module_utils.load import STANDARD, Load
+from ..results.records import Guard, ServerTrack, SystemTrack
+
+_ERROR_PERCENT = 1
+_OTHER_WORK_PER_CORE = 0.005  # the kernel's own work grows with the machine
+_UNSTEADY_SHARE = 0.1
+_HUNG_S = 5
+# What to say when a guard is past its limit. The value is put in.
+_SAYS = {
+    "other_work_cores": "Other work took {:.2f} cores' worth of time on the server's cores and their siblings",
+    "steal_percent": "The hypervisor stole {:.0f}% of the server's CPU time",
+    "throttled_percent": "The server was throttled, by a cgroup quota or by heat, for {:.0f}% of the window",
+    "swap_mib_per_s": "The host was swapping {:.1f} MiB/s",
+    "loadgen_cpu_percent": "The load generator was saturated: a worker used {:.0f}% of a core. Give it more CPUs",
+    "loadgen_lag_ms": "The load generator was saturated: its timers ran {:.0f} ms late. Give it more CPUs",
+    "concurrency_shortfall_percent": "The achieved concurrency was {:.0f}% below the target",
+    "counter_gap_percent": "The server's counters differ from ours by {:.0f}%: someone else's requests may be reaching it",
+    "short_output_percent": "Answers were {:.0f}% shorter than asked for, so the server does not honour ignore_eos",
+}
+
+
+@dataclass(frozen=True)
+class Evidence:
+    load: Load
+    outcome: Outcome
+    server: ServerTrack | None
+    system: SystemTrack | None
+    server_cores: int = 0
+    isolated: bool = True
+
+
+def measured(evidence: Evidence, limits: Mapping[str, float]) -> list[Guard]:
+    scaled = {**limits, "other_work_cores": limits["other_work_cores"] + _OTHER_WORK_PER_CORE * evidence.server_cores}
+    return [Guard(name, value, scaled[name]) for name, value in _values(evidence)]
+
+
+def reasons(evidence: Evidence, guards: list[Guard]) -> list[str]:
+    if evidence.outcome.aborted:
+        return [f"The load was stopped: {evidence.outcome.aborted}."]
+    # Where the user has chosen to share cores, the load generator is the other work, and must wait for its turn.
+    excused = () if evidence.isolated else ("other_work_cores", "loadgen_lag_ms")
+    passed = [guard for guard in guards if guard.value > guard.limit and guard.name not in excused]
+    return [
+        *_of_window(evidence),
+        *(f"{_SAYS[each.name].format(each.value)} (limit {each.limit:g})." for each in passed),
+    ]
+
+
+def notes(evidence: Evidence) -> Iterator[str]:
+    outcome, server = evidence.outcome, evidence.server
+    yield from outcome.notes
+    if evidence.load.window == STANDARD and (warmup_s := outcome.opened - outcome.started) > STANDARD.warmup_s + 1:
+        yield f"The warm-up grew to {warmup_s:.0f} s, until the load was steady."
+    if server is None:
+        yield "The server gave no metrics, so its track is missing and throughput is not cross-checked."
+    elif server.preemptions:
+        yield f"The server preempted {server.preemptions:.0f} requests: its KV cache was too small for this load."
+
+
+def is_hung(outcome: Outcome) -> bool:
+    client = outcome.client
+    return client.longest_wait_s > 0 and client.silence_s > max(_HUNG_S, 3 * client.longest_wait_s)
+
+
+def _values(evidence: Evidence) -> Iterator[tuple[str, float]]:
+    outcome, client = evidence.outcome, evidence.outcome.client
+    if system := evidence.system:
+        for name in ("other_work_cores", "steal_percent", "throttled_percent", "swap_mib_per_s"):
+            yield name, getattr(system, name)
+    yield "loadgen_cpu_percent", outcome.worker_cpu_percent
+    yield "loadgen_lag_ms", outcome.worker_lag_ms
+    if target := evidence.load.concurrency:
+        yield "concurrency_shortfall_percent", max(0, 100 * (1 - client.concurrency_mean / target))
+    if client.output_tokens_mean is not None and client.asked_tokens_mean:
+        yield "short_output_percent", max(0, 100 * (1 - client.output_tokens_mean / client.asked_tokens_mean))
+    if (tally := outcome.tally) and (server := evidence.server) and server.output_tokens is not None:
+        gaps = [_gap_percent(server.output_tokens, tally.output_tokens, tally.tokens_at_edges)]
+        if server.first_tokens is not None:  # others' requests with long prompts and short answers show only here
+            gaps.append(
+                _gap_percent(server.first_tokens, tally.first_tokens, tally.first_tokens_at_edges + client.errors + 1)
+            )
+        yield "counter_gap_percent", max(gaps)
+
+
+def _gap_percent(theirs: float, ours: float, blur: float) -> float:
+    return 100 * max(0, abs(theirs - ours) - blur) / max(ours, 1)
+
+
+def _of_window(evidence: Evidence) -> Iterator[str]:
+    outcome, client = evidence.outcome, evidence.outcome.client
+    measure_s = outcome.closed - outcome.opened
+    if 100 * client.errors > _ERROR_PERCENT * (ended := client.errors + round(client.requests_per_s * measure_s)):
+        yield f"{client.errors} of {ended} requests failed with errors ({client.commonest_error})."
+    if is_hung(outcome):
+        yield f"The server sent no token in the last {client.silence_s:.0f} s of the window, so it seems to have hung."
+    elif not client.requests:
+        yield f"No request finished in the {measure_s:.0f} s window. Lengthen cpubench_window."
+    elif outcome.steady_at is None or outcome.steady_at > outcome.opened + _UNSTEADY_SHARE * measure_s:
+        yield "The load was still starting up well into the window. Lengthen the warm-up in cpubench_window."
+    if evidence.server_cores and evidence.system is None:
+        yield "The system sampler gave no samples, so other work on the server's cores cannot be ruled out."
+    before, after = client.in_flight
+    if evidence.load.rate_per_s and after - before > max(3 * math.sqrt(before + after), 0.1 * client.arrivals):
+        yield (
+            f"The server cannot keep up with {evidence.load.level}: requests in flight grew from {before} to {after}, "
+            "so the latencies depend on the window's length. Lower cpubench_rate."
+        )

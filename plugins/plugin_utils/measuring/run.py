@@ -1,0 +1,134 @@
+"""A whole run: its record, and the measuring of every host."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Any
+
+from ...module_utils import locks
+from ...module_utils.errors import Refusal
+from ..planning import installs
+from ..planning.advice import nodes_per_socket
+from ..planning.plan import Deployment, Host, HostPlan, Plan, digest
+from ..planning.units import Units
+from ..results import differences
+from ..results.ledger import Ledger
+from ..results.records import FORMAT, HostRecord, PointRecord, RunRecord
+from .bench import Bench
+from .fleet import side_by_side
+from .link import Link
+from .trial import Links
+
+Installed = Mapping[str, Mapping[str, Mapping[str, str]]]  # for each host that is ready, the versions by image or venv
+NOT_INSTALLED = "Installing on {} failed; Ansible says why above."
+
+
+def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], say: Callable[[str], None]) -> None:
+    failures = {name: list(problems) for name, problems in plan.problems.items()}
+    for name, each in plan.hosts.items():
+        if lacking := [host.name for host in (each.host, each.loadgen) if host.name not in installed]:
+            failures[name] = [NOT_INSTALLED.format(lacking[0])]
+    ready = {name: each for name, each in plan.hosts.items() if name not in failures}
+    hosts = {name: _host_record(plan, each, installed) for name, each in ready.items()}
+    plan.folder.mkdir(parents=True, exist_ok=True)
+    if (lock := locks.try_lock(plan.folder)) is None:
+        raise Refusal(f"Another playbook is writing to {plan.folder}. Set another cpubench_run_id.")
+    ledger = Ledger(plan.folder)
+    run, done = _begin(ledger, RunRecord(FORMAT, plan.folder.name, plan.question, _now(), hosts, failures))
+    if run.finished:
+        say(f"{plan.folder} is complete, so nothing is measured. Set another cpubench_run_id for a new run.")
+        return
+    ledger.write_run(run)
+    benches = {
+        name: Bench(plan, each, Links(connect(each.host), connect(each.loadgen)), ledger, done, say)
+        for name, each in ready.items()
+    }
+
+    def work(name: str) -> None:
+        try:
+            benches[name].sweep()
+        finally:
+            benches[name].stop()
+
+    stopped = side_by_side(ready, work, lambda name: benches[name].close(), say)
+    ledger.write_run(replace(run, finished=_now(), failures=failures | {name: [why] for name, why in stopped.items()}))
+    os.close(lock)
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")
+
+
+def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRecord]]:
+    """The record to carry on with, and the valid points of an earlier attempt at the same run."""
+    if not ledger.exists():
+        return new, {}
+    earlier = ledger.read()
+    changes = [f"it was a run of {earlier.run.question}.yml"] if earlier.run.question != new.question else []
+    for name in earlier.run.hosts.keys() & new.hosts.keys():
+        changes += [f"{name}: {each}" for each in differences.between(earlier.run.hosts[name], new.hosts[name])]
+    if changes:
+        raise Refusal(f"Cannot resume {ledger.folder}, because {'; '.join(changes)}. Set another cpubench_run_id.")
+    done = {point.id: point for point in earlier.points if point.valid}
+    if earlier.run.finished and all(name in done for host in new.hosts.values() for name in host.points):
+        return earlier.run, done
+    return replace(new, started=earlier.run.started, hosts=earlier.run.hosts | new.hosts), done
+
+
+def _host_record(run: Plan, plan: HostPlan, installed: Installed) -> HostRecord:
+    host, facts = plan.host, plan.host.topology.to_facts()
+    hardware = {
+        **host.info["hardware"],
+        "sockets": str(facts["sockets"]),
+        "physical_cores": str(facts["physical_cores"]),
+        "online_cpus": facts["online_cpus"],
+        "numa_nodes_per_socket": str(nodes_per_socket(host)),
+        "isa": " ".join(facts["isa"]),
+    }
+    return HostRecord(
+        loadgen=plan.loadgen.name,
+        settings=plan.settings.recorded(),
+        hardware=hardware,
+        topology=facts,
+        software=_software(plan, installed),
+        deployments=[_deployment_record(run, plan, each) for each in plan.deployments],
+        points=[point.id(host.name) for point in plan.points],
+        skipped=list(plan.skipped),
+        advice=list(plan.advice),
+    )
+
+
+def _software(plan: HostPlan, installed: Installed) -> dict[str, str]:
+    found = {}
+    for host, needs in installs.of_plan(plan):
+        for role, each in needs.roles.items():
+            versions = installed[host.name].get(each.get("image") or each["venv"], {})
+            found |= {f"{role} {name}": version for name, version in versions.items()}
+            if runtime := each.get("runtime"):
+                found[f"{role} runtime"] = f"{runtime} {host.info['runtimes'][runtime]['version']}"
+    for deployment in plan.deployments:
+        if model := deployment.model:
+            found[f"model {model.name}"] = (
+                model.revision or f"files {digest(sorted(model.sizes.items()), model.config)}"
+            )
+    for workload in {point.load.workload for point in plan.points}:
+        if workload.dataset and workload.dataset.digest:
+            found[f"data set {workload.dataset.name}"] = workload.dataset.digest
+    return found
+
+
+def _deployment_record(run: Plan, plan: HostPlan, deployment: Deployment) -> dict[str, Any]:
+    record: dict[str, Any] = {"model": deployment.name, "loadgen_cpus": sorted(deployment.loadgen_cpus)}
+    if deployment.placement and deployment.cache:
+        record |= {
+            "placement": deployment.placement.to_facts(),
+            "prefix_cache": deployment.prefix_cache,
+            "kv_cache_gib": deployment.kv_cache_gib,
+            "kv_cache_working": list(deployment.cache.working),
+            "max_tokens": deployment.max_tokens,
+            "commands": [str(unit) for unit in Units(run, plan, deployment).servers()],
+        }
+    return record

@@ -1,0 +1,139 @@
+"""A trial: one start of a deployment, and the points measured on it."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ...module_utils import jobs, model_files
+from ...module_utils.errors import Refusal
+from ...module_utils.load import LONGEST_WARMUP_S
+from ..planning.plan import LOOPBACK, Point, slug
+from ..planning.units import Units
+from ..results.ledger import Ledger
+from ..results.records import PointRecord
+from . import guards, server_track, system_track
+from .driver import Driver
+from .link import HostLost, Link
+from .read_back import Verdict
+from .servers import Servers
+from .session import Session
+
+_OVERDUE_S = 300
+
+
+@dataclass(frozen=True)
+class Links:
+    host: Link
+    loadgen: Link
+
+
+class Trial:
+    def __init__(self, units: Units, links: Links, ledger: Ledger) -> None:
+        self._units, self._plan, self._deployment, self._ledger = units, units.plan, units.deployment, ledger
+        self._links = links
+        self._servers = Servers(units, links.host) if units.deployment.placement else None
+        self._driver = Driver(units, links.loadgen)
+        self._link: dict[str, float] | None = None
+        self._verdict = Verdict({}, [])
+        self._name = slug(self._plan.host.name, time.strftime("%Y%m%d-%H%M%S"), time.monotonic_ns() % 1000)
+        self.usable = True
+
+    def start(self) -> None:
+        servers = self._servers
+        if servers:
+            self._link = self._measure_link(servers) if self._plan.address != LOOPBACK else None
+            servers.start()
+        workloads = (point.load.workload for point in self._plan.points if point.deployment is self._deployment)
+        self._driver.start(servers, workloads, self._tokenizer())  # its imports overlap the server's start
+        if servers:
+            servers.await_ready(self._driver.check)
+        self._driver.await_ready(lambda progress: not (servers and servers.trouble()))
+        if servers:
+            self._verdict = servers.read_back()
+
+    def measure(self, point: Point, blank: PointRecord, seed: int, show: Callable[[Any], None]) -> PointRecord:
+        """Fill in the blank record. Placement is read back on both sides of the window."""
+        before = self._verdict
+        record = replace(blank, link=self._link, read_back=before.found or None)
+        if before.reasons:  # no use spending a window on it
+            self.usable = before.alive
+            return replace(record, reasons=before.reasons)
+        deadline = time.monotonic() + point.load.window.total_s + LONGEST_WARMUP_S + _OVERDUE_S
+
+        def carry_on(progress: Any) -> bool:
+            show(progress)
+            return time.monotonic() < deadline and not (self._servers and self._servers.trouble())
+
+        ran = self._driver.run(jobs.Job(point.load, seed, self._plan.sample_period_s), carry_on)
+        after = self._verdict = self._servers.read_back() if self._servers else before
+        if ran is None or not after.alive:
+            self.usable = False
+            return replace(record, reasons=after.reasons or ["GuideLLM hung: the point did not end when it was due."])
+        outcome, requests = ran
+        self.usable = not (self._servers and (outcome.aborted or guards.is_hung(outcome)))
+        self._ledger.write_raw(f"{record.id}.requests.jsonl.gz", requests)
+        return self._judged(replace(record, reasons=after.reasons), outcome)
+
+    def stop(self) -> None:
+        sessions = [each.session for each in (self._driver, self._servers) if each]
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self._stop, sessions))
+
+    def _stop(self, session: Session) -> None:
+        with suppress(HostLost, Refusal):  # its lease will end it
+            for name, log in session.stop().items():
+                self._ledger.write_raw(f"logs/{self._name}/{name}", log)
+
+    def _judged(self, record: PointRecord, outcome: jobs.Outcome) -> PointRecord:
+        placement, system, samples = self._deployment.placement, None, []
+        if self._servers and placement:
+            offset_s = self._link["clock_offset_s"] if self._link else 0
+            opened, closed = outcome.opened + offset_s, outcome.closed + offset_s
+            samples = self._servers.session.call("samples.between", since=opened, until=closed)
+            system = system_track.reduce(samples, placement, self._plan.host.whole_cores(placement.server_cpus), opened)
+        telemetry = {"system": samples, "server": [vars(scrape) for scrape in outcome.scrapes]}
+        self._ledger.write_raw(f"{record.id}.telemetry.json.gz", gzip.compress(json.dumps(telemetry).encode()))
+        server = server_track.reduce(outcome.scrapes, self._plan.engine, outcome.opened)
+        isolated = record.configuration.isolation != "none"
+        evidence = guards.Evidence(record.load, outcome, server, system, self._deployment.cores or 0, isolated)
+        measured = guards.measured(evidence, self._plan.settings.limits)
+        return replace(
+            record,
+            reasons=[*record.reasons, *guards.reasons(evidence, measured)],
+            notes=list(guards.notes(evidence)),
+            opened=outcome.opened,
+            warmup_s=outcome.opened - outcome.started,
+            measure_s=outcome.closed - outcome.opened,
+            route=outcome.route,
+            guards=measured,
+            client=outcome.client,
+            client_timeline=outcome.timeline,
+            server=server,
+            system=system,
+        )
+
+    def _measure_link(self, servers: Servers) -> dict[str, float]:
+        """The offset is what to add to the load generator's clock to get that of the machine under test."""
+        where: dict[str, Any] = {"address": self._plan.address, "port": self._plan.settings.port}
+        with ThreadPoolExecutor() as pool:
+            answering = pool.submit(self._links.host.call, servers.session.cpus, "clock.answer", **where)
+            try:
+                return dict(self._links.loadgen.call(self._deployment.loadgen_cpus, "clock.ask", **where))
+            finally:
+                answering.result()  # a failure to listen is the cause of any failure to connect
+
+    def _tokenizer(self) -> dict[str, bytes]:
+        model, host = self._deployment.tokenizer, self._plan.host
+        names = model_files.tokenizer_files(model.sizes)
+        if model.revision:
+            return {name: Path(model.folder, name).read_bytes() for name in names}
+        cpus = self._servers.session.cpus if self._servers else host.topology.allowed_cpus
+        return Session(self._links.host, host, model.folder, cpus).get(names)

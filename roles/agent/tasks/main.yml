@@ -1,0 +1,15 @@
+---
+- name: Copy the agent
+  ansible.builtin.copy:
+    src: "{{ agent_bundle }}"
+    dest: "{{ agent_dest | dirname }}/"
+    mode: "0644"
+
+- name: Install the agent's libraries
+  cpubench.llm.software:
+    venv: "{{ item.venv }}"
+    python: "{{ item.python }}"
+    packages: "{{ item.packages }}"
+  loop: "{{ agent_software }}"
+  loop_control:
+    label: "{{ item.venv }}"

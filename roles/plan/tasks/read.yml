@@ -1,0 +1,5 @@
+---
+- name: Read the settings
+  cpubench.llm.settings:
+  register: plan_settings
+  no_log: true

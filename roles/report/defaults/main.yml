@@ -1,0 +1,3 @@
+---
+report_folder: ""
+report_strict: false

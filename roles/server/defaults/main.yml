@@ -1,0 +1,4 @@
+---
+server_software: []
+server_models: []
+server_hf_token: ""
