@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: demo test test-quick test-guest lint sanity build bench docs
+.PHONY: demo test test-quick test-containers test-guest lint sanity build bench docs
 
 demo: $(VENV)/.requirements
 	ANSIBLE_CONFIG=playbooks/ansible.cfg ansible-playbook playbooks/baseline.yml -i inventories/local
@@ -11,7 +11,10 @@ test: lint sanity
 	pytest
 
 test-quick: $(VENV)/.requirements-dev
-	pytest -m "not playbook and not real and not guest"
+	pytest tests/unit
+
+test-containers: $(VENV)/.requirements-dev
+	pytest -m containers
 
 test-guest: $(VENV)/.requirements-dev
 	pytest -m guest
@@ -32,8 +35,11 @@ sanity: build
 	cd "$$dir/ansible_collections/cpubench/llm" && \
 	ansible-test sanity --python "$$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
 
+bench: $(VENV)/.requirements-dev
+	for each in scaling overhead windows; do PYTHONPATH=playbooks/collections:tests python benchmarks/$$each.py || exit; done
+
 docs: $(VENV)/.requirements-dev
-	python tests/variables_page.py > docs/variables.md
+	PYTHONPATH=playbooks/collections python tests/variables_page.py > docs/variables.md
 
 $(VENV)/.%: %.txt
 	test -d $(VENV) || $(PYTHON) -m venv $(VENV)

@@ -1,4 +1,7 @@
-"""Samples the machine under test while a server runs. Counters are written as they stand; the controller takes differences."""
+"""Samples the machine under test while a server runs.
+
+Counters are written as they stand; the controller takes differences.
+"""
 
 from __future__ import annotations
 

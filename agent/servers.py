@@ -48,7 +48,7 @@ def read_back(
 ) -> dict[str, Any]:
     """For each server: every process's threads and their affinity, each worker's memory by node, and /metrics."""
     units = sessions.status(folder)["units"]
-    servers = {}
+    servers: dict[str, dict[str, Any]] = {}
     for name, url in metrics_urls.items():
         with suppress(Refusal, OSError):  # it has died, which `health` reports
             family = processes.family(sessions.root_pid(units[name]))

@@ -11,10 +11,20 @@
     - name: Probe the topology
       cpubench.llm.topology_facts:
 
+    - name: Probe the host
+      cpubench.llm.host_info:
+        runtime: native
+      register: probed
+
     - name: Find the CPUs that the server will leave free
+      when: "'dut' in group_names"
+      vars:
+        load_machines: "{{ groups['loadgen'] | default([]) | map('extract', hostvars, ['probed', 'host', 'machine']) }}"
+        load_is_remote: "{{ load_machines | length > 0 and probed.host.machine not in load_machines }}"
+        wanted: "{{ plan_settings.wishes.isolation }}"
       cpubench.llm.placement_info:
         topology: "{{ ansible_facts.cpubench_topology }}"
-        isolation: "{{ plan_settings.wishes.isolation if 'dut' in group_names else 'node' }}"
+        isolation: "{{ 'node' if wanted == 'auto' and load_is_remote else wanted }}"
         server_socket: "{{ plan_settings.wishes.server_socket | default(omit) }}"
         server_cpus: "{{ plan_settings.wishes.server_cpus }}"
         loadgen_cpus: "{{ plan_settings.wishes.loadgen_cpus }}"
@@ -27,4 +37,4 @@
       environment: "{{ plan_settings.environment }}"
       vars:
         host_runtime: "{{ plan_settings.probe.runtime }}"
-        host_housekeeping_cpus: "{{ placement.housekeeping_cpus }}"
+        host_housekeeping_cpus: "{{ placement.housekeeping_cpus | default('') }}"

@@ -27,9 +27,8 @@ def _configure(setup: jobs.Setup) -> None:
     os.environ.update(
         # One CPU is left to this process, which writes the prompts.
         GUIDELLM__MAX_WORKER_PROCESSES=str(max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) - 1))),
-        # GuideLLM starts new workers for each stage. Forked from a server that has done their imports, they cost little.
+        # GuideLLM starts new workers for each stage. Forked with their imports done, they cost little.
         GUIDELLM__MP_CONTEXT_TYPE="forkserver",
-        GUIDELLM__SCHEDULER_START_DELAY_NON_DISTRIBUTED="0.1",
         HF_HUB_DISABLE_TELEMETRY="1",
         TOKENIZERS_PARALLELISM="false",
         TRANSFORMERS_VERBOSITY="error",

@@ -90,7 +90,6 @@ class TimingBackend(OpenAIHTTPBackend):
 
     async def process_shutdown(self) -> None:
         self._reporter.cancel()
-        self._report(0)
         await super().process_shutdown()
 
     async def resolve(

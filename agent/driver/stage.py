@@ -13,9 +13,9 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from guidellm.scheduler import ConcurrentStrategy, Scheduler, SchedulerUpdateAction
+from guidellm.scheduler import ConcurrentStrategy, SchedulerUpdateAction, WorkerProcessGroup
 
-from ...plugins.module_utils import client_track
+from ...plugins.module_utils import client_track, precision
 from ...plugins.module_utils.client_track import Request
 from ...plugins.module_utils.files import write_atomically, write_json
 from ...plugins.module_utils.jobs import Job, Outcome, Scrape, Tally
@@ -25,7 +25,9 @@ from .prompts import Feed
 from .target import Target
 
 _TICK_S = 0.05
+_LOOK_EVERY_S = 0.5
 _PROGRESS_EVERY_S = 10
+_WIND_DOWN_S = 1
 _FAILURES_IN_A_ROW = 20
 _SCRAPE_BLUR_S = 0.15  # a counter is read some time before its page arrives
 
@@ -40,7 +42,7 @@ class Stage:
         self._failures = 0
         self._aborted: str | None = None
         self._started = self._opened = self._closed = time.time()
-        self._over = False
+        self._over = self._hopeless = False
 
     async def run(self, feed: Feed) -> Outcome:
         arguments = await self._target.backend_arguments()
@@ -50,12 +52,22 @@ class Stage:
         else:
             strategy = Poisson(rate=self._load.rate_per_s, max_concurrency=MOST_STREAMS, random_seed=self._job.seed)
         listening = asyncio.create_task(self._listen())
-        timing = asyncio.create_task(self._keep_time())
-        backend = TimingBackend(arguments, self._queue)
-        async for dummy in Scheduler().run(feed.graphs, backend, strategy, None, window=self._constraint):
-            pass
-        listening.cancel()
-        await timing
+        workers = WorkerProcessGroup(
+            feed.graphs, TimingBackend(arguments, self._queue), strategy, window=self._constraint
+        )
+        try:
+            await workers.create_processes()
+            await workers.start(time.time())
+            timing, sending = asyncio.create_task(self._keep_time()), asyncio.create_task(_follow(workers))
+            await asyncio.wait([timing, sending], return_when=asyncio.FIRST_COMPLETED)
+            self._over = True
+            # As it cancels the requests GuideLLM can lose count of one, and would then wait for it for ever.
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(sending, _WIND_DOWN_S)
+            await timing
+        finally:
+            await workers.shutdown()
+            listening.cancel()
         self._take_reports()
         return self._outcome(arguments.request_format, feed)
 
@@ -82,25 +94,54 @@ class Stage:
 
     async def _keep_time(self) -> None:
         window = self._load.window
+        scraping = None
         try:
             while not self._requests:
                 await asyncio.sleep(_TICK_S)
             self._started = self._opened = self._closed = min(request.start for request in self._requests.values())
-            while (opens := window.opens_at(self._started, self._steady_at() is not None, time.time())) is None:
-                await self._wait_until(time.time() + 0.5)
+            await self._wait_until(self._started + window.warmup_s)
+            while (opens := self._opening()) is None:
+                await self._wait_until(time.time() + _LOOK_EVERY_S)
             self._opened, self._closed = opens, opens + window.measure_s
-            scrapes = max(1, round(window.measure_s / self._job.sample_period_s))
-            for index in range(scrapes + 1):
-                await self._wait_until(opens + window.measure_s * index / scrapes)
-                if time.time() < self._closed + 1 and (scrape := await self._target.scrape()):
-                    self._scrapes.append(scrape)
-            await self._wait_until(self._closed + max(window.cooldown_s, _SCRAPE_BLUR_S))
+            await self._wait_until(opens)
+            scraping = asyncio.create_task(self._keep_scraping())
+            await (self._wait_for_precision() if window.precision else self._wait_until(self._closed))
+            scraping.cancel()
+            await self._scrape()
+            await self._wait_until(
+                max(self._closed + window.cooldown_s, time.time() + 2 * _SCRAPE_BLUR_S)
+            )  # for the last reports
         except ConnectionAbortedError as error:
             self._aborted = str(error)
             self._closed = min(self._closed, time.time())
             self._opened = min(self._opened, self._closed - _TICK_S)
         finally:
-            self._over = True
+            if scraping:
+                scraping.cancel()
+
+    def _opening(self) -> float | None:
+        window, now = self._load.window, time.time()
+        if window.precision:
+            return precision.opening(list(self._requests.values()), self._load) or window.opens_at(
+                self._started, False, now
+            )
+        return window.opens_at(self._started, self._steady_at() is not None, now)
+
+    async def _wait_for_precision(self) -> None:
+        while (now := time.time()) < self._closed:
+            # A look costs more the longer the window, so looks become rarer.
+            await self._wait_until(min(self._closed, now + max(_LOOK_EVERY_S, (now - self._opened) / 30)))
+            if ending := precision.ending(list(self._requests.values()), self._load, self._opened):
+                self._closed, self._hopeless = min(self._closed, ending.closed), ending.hopeless
+                return
+
+    async def _keep_scraping(self) -> None:
+        while True:
+            await asyncio.gather(self._scrape(), asyncio.sleep(self._job.sample_period_s))
+
+    async def _scrape(self) -> None:
+        if scrape := await self._target.scrape():
+            self._scrapes.append(scrape)
 
     async def _wait_until(self, moment: float) -> None:
         while (left_s := moment - time.time()) > 0:
@@ -169,7 +210,15 @@ class Stage:
             worker_cpu_percent=max((100 * (w[-1][1] - w[0][1]) / (w[-1][0] - w[0][0]) for w in workers), default=0),
             worker_lag_ms=max((1000 * sum(row[2] for row in rows) / len(rows) for rows in workers), default=0),
             notes=tuple(notes),
+            half_widths_percent=precision.half_widths(requests, self._load, self._opened, self._closed),
+            hopeless=self._hopeless,
         )
+
+
+async def _follow(workers: WorkerProcessGroup) -> None:
+    """Taking GuideLLM's updates keeps it going, and raises its errors. The figures come from the workers' reports."""
+    async for dummy in workers.request_updates():
+        pass
 
 
 def _tally(requests: list[Request], since: float, until: float) -> Tally:

@@ -79,7 +79,9 @@ class Target:
         return Scrape(time.time(), tuple("\n".join(lines) + "\n" for lines in wanted)) if all(wanted) else None
 
     async def drain(self) -> None:
-        """Wait for the server to drop the requests that were cancelled, so that they do not count against the next point."""
+        """Wait for the server to drop the requests that were cancelled, so that they do not count against the
+        next point.
+        """
         deadline = time.monotonic() + _DRAIN_S
         while time.monotonic() < deadline and (scrape := await self.scrape()):
             lines = (line for page in scrape.pages for line in page.splitlines())

@@ -10,7 +10,6 @@
 
     - name: Install
       when: inventory_hostname in plan_result.installs
-      environment: "{{ plan_settings.environment }}"
       vars:
         needs: "{{ plan_result.installs[inventory_hostname] }}"
       block:
@@ -20,12 +19,14 @@
           vars:
             agent_bundle: "{{ plan_result.bundle }}"
             agent_dest: "{{ needs.bundle }}"
+            agent_environment: "{{ plan_settings.environment }}"
             agent_software: "{{ needs.tools }}"
 
         - name: Install the server
           ansible.builtin.import_role:
             name: cpubench.llm.server
           vars:
+            server_environment: "{{ plan_settings.environment }}"
             server_software: "{{ needs.server }}"
             server_models: "{{ needs.models }}"
             server_hf_token: "{{ plan_settings.hf_token or '' }}"
@@ -34,4 +35,5 @@
           ansible.builtin.import_role:
             name: cpubench.llm.guidellm
           vars:
+            guidellm_environment: "{{ plan_settings.environment }}"
             guidellm_software: "{{ needs.guidellm }}"

@@ -13,12 +13,13 @@ from ..module_utils.errors import Refusal
 from ..plugin_utils.action import Action, plain, say
 from ..plugin_utils.planning import bundle, installs, preflight
 from ..plugin_utils.planning.fleet import Probed, plan_fleet
-from ..plugin_utils.planning.planner import PHASES, Sources
+from ..plugin_utils.planning.planner import Sources
+from ..plugin_utils.planning.settings import QUESTIONS
 from ..plugin_utils.wording import counted
 
 
 class ActionModule(Action):
-    ARGUMENTS = {"question": {"type": "str", "choices": list(PHASES), "required": True}}
+    ARGUMENTS = {"question": {"type": "str", "choices": ["preflight", *QUESTIONS], "required": True}}
 
     def act(self, question: str) -> dict[str, Any]:
         self.require_libraries()

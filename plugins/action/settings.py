@@ -26,7 +26,7 @@ class ActionModule(Action):
             else:
                 takeover = settings.run_id
         loadgens = self.variables["groups"].get("loadgen", [])
-        wishes = vars(settings.wishes("node" if loadgens and settings.isolation == "auto" else settings.isolation))
+        wishes = vars(settings.wishes(settings.isolation))
         return {
             "given": given,
             "problems": problems,

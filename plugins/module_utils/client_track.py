@@ -30,6 +30,11 @@ class Request:
     def finished(self) -> bool:
         return self.output_tokens is not None and self.error is None and bool(self.stamps)
 
+    @property
+    def tpot_ms(self) -> float | None:
+        later_tokens = (self.output_tokens or 0) - 1
+        return 1000 * (self.stamps[-1] - self.stamps[0]) / later_tokens if later_tokens > 0 else None
+
     def chunks(self, since: float, until: float) -> range:
         return range(bisect_left(self.stamps, since), bisect_left(self.stamps, until))
 
@@ -47,7 +52,7 @@ class ClientTrack:
     requests_per_s: float
     prompt_tokens_mean: float | None
     output_tokens_mean: float | None
-    asked_tokens_mean: float | None
+    delivered_share: float | None  # of the output tokens that were asked for
     concurrency_mean: float
     arrivals: int
     in_flight: tuple[int, int]  # as the window opened and as it closed
@@ -57,6 +62,10 @@ class ClientTrack:
     tpot_ms: Distribution
     itl_ms: Distribution
     e2e_s: Distribution
+
+    def stand_in_for(self, metric: str) -> str:
+        """Before any request has finished there is no TPOT, but ITL has the same mean."""
+        return "itl_ms" if metric == "tpot_ms" and self.tpot_ms.count < 4 else metric
 
 
 def steady_since(requests: Sequence[Request], concurrency: int | None) -> float | None:
@@ -68,30 +77,59 @@ def steady_since(requests: Sequence[Request], concurrency: int | None) -> float 
     return max(answered) if len(answered) == concurrency else None
 
 
-def tokens_between(requests: Sequence[Request], since: float, until: float) -> float:
-    # A server that reports usage only at the end may pack several tokens into a chunk. Its finished requests say how many.
+def _packing(requests: Sequence[Request]) -> float:
+    """A server that reports usage only at the end may put several tokens in a chunk.
+
+    Its finished requests say how many.
+    """
     finished = [request for request in requests if request.finished]
     seen = sum(sum(request.counts) for request in finished)
-    packing = sum(request.output_tokens or 0 for request in finished) / seen if seen else 1
-    return packing * sum(request.counts[index] for request in requests for index in request.chunks(since, until))
+    return sum(request.output_tokens or 0 for request in finished) / seen if seen else 1
+
+
+def tokens_between(requests: Sequence[Request], since: float, until: float) -> float:
+    spans = ((request.counts, request.chunks(since, until)) for request in requests)
+    return _packing(requests) * sum(sum(counts[chunks.start : chunks.stop]) for counts, chunks in spans)
 
 
 def first_tokens(requests: Sequence[Request], since: float, until: float) -> list[Request]:
     return [request for request in requests if request.stamps and since <= request.stamps[0] < until]
 
 
+def whole_requests(requests: Sequence[Request], since: float, until: float) -> list[Request]:
+    """Those that finished in this span and were not cut short, in the order that they did."""
+    found = (request for request in requests if request.finished and not request.lead_in)
+    return sorted((each for each in found if since <= (each.end or 0) < until), key=lambda each: each.end or 0)
+
+
+def representative(requests: Sequence[Request], since: float, until: float) -> list[Request]:
+    """The whole requests that stand for all.
+
+    Until the longest has had time to finish, those that have are the short ones.
+    """
+    whole = whole_requests(requests, since, until)
+    sent = [request for request in requests if not request.lead_in]
+    if not whole or len({request.asked_tokens for request in sent}) == 1:
+        return whole
+    token_s = (_mean([request.tpot_ms or 0 for request in whole]) or 0) / 1000
+    longest_ends = min(request.start for request in sent) + token_s * max(request.asked_tokens for request in sent)
+    return [request for request in whole if (request.end or 0) >= longest_ends]
+
+
 def reduce(requests: Sequence[Request], opened: float, closed: float) -> ClientTrack:
     """A sample belongs to the window if it ends there. Taking those that start there would favour short requests."""
     span_s = closed - opened
     ended = [request for request in requests if request.end is not None and opened <= request.end < closed]
-    whole = [request for request in ended if request.finished and not request.lead_in]
+    whole = whole_requests(requests, opened, closed)
+    fair = representative(requests, opened, closed)
     errors = Counter(request.error for request in ended if request.error)
     answered = first_tokens(requests, opened, closed)
     output_tokens = tokens_between(requests, opened, closed)
     busy_s = sum(max(0, min(request.end or closed, closed) - max(request.start, opened)) for request in requests)
     waiting = [request.start for request in requests if request.in_flight(closed)]
     heard = [request.stamps[chunks[-1]] for request in requests if (chunks := request.chunks(0, closed))]
-    gaps_ms = [gap for request in requests for gap in _gaps_ms(request, opened, closed)]
+    packing = _packing(requests)
+    gaps_ms = [gap for request in requests for gap in _gaps_ms(request, opened, closed, packing)]
     waits_s = [request.stamps[0] - request.start for request in first_tokens(requests, 0, closed)]
     return ClientTrack(
         requests=len(whole),
@@ -100,9 +138,9 @@ def reduce(requests: Sequence[Request], opened: float, closed: float) -> ClientT
         output_tokens_per_s=output_tokens / span_s,
         total_tokens_per_s=(output_tokens + sum(request.prompt_tokens for request in answered)) / span_s,
         requests_per_s=sum(request.finished for request in ended) / span_s,
-        prompt_tokens_mean=_mean([request.prompt_tokens for request in whole]),
-        output_tokens_mean=_mean([request.output_tokens or 0 for request in whole]),
-        asked_tokens_mean=_mean([request.asked_tokens for request in whole]),
+        prompt_tokens_mean=_mean([request.prompt_tokens for request in fair or answered if not request.lead_in]),
+        output_tokens_mean=_mean([request.output_tokens or 0 for request in fair]),
+        delivered_share=_mean([(request.output_tokens or 0) / request.asked_tokens for request in whole]),
         concurrency_mean=busy_s / span_s,
         arrivals=sum(opened <= request.start < closed for request in requests),
         in_flight=(sum(request.in_flight(opened) for request in requests), len(waiting)),
@@ -110,13 +148,9 @@ def reduce(requests: Sequence[Request], opened: float, closed: float) -> ClientT
         longest_wait_s=max([0, *waits_s, max(gaps_ms, default=0) / 1000]),
         # The prompt of a request that finished here counts even if it came earlier, or a long one would have no TTFT.
         ttft_ms=Distribution.of(_ttfts_ms(answered) or _ttfts_ms(whole)),
-        tpot_ms=Distribution.of(
-            1000 * (request.stamps[-1] - request.stamps[0]) / (tokens - 1)
-            for request in whole
-            if (tokens := request.output_tokens or 0) > 1
-        ),
+        tpot_ms=Distribution.of(request.tpot_ms for request in whole if request.tpot_ms is not None),
         itl_ms=Distribution.of(gaps_ms),
-        e2e_s=Distribution.of((request.end or 0) - request.start for request in whole),
+        e2e_s=Distribution.of((request.end or 0) - request.start for request in fair),
     )
 
 
@@ -132,7 +166,7 @@ def timeline(requests: Sequence[Request], since: float, until: float) -> dict[st
             tokens[step] += request.counts[index]
             if index == 0:
                 ttfts[step] += _ttfts_ms([request])
-    scale = tokens_between(requests, since, until) / (sum(tokens) or 1) / step_s
+    scale = _packing(requests) / step_s
     return {
         "t_s": [(step + 0.5) * step_s for step in range(steps)],
         "output_tokens_per_s": [count * scale for count in tokens[:steps]],
@@ -148,9 +182,11 @@ def _ttfts_ms(requests: Sequence[Request]) -> list[float]:
     return [1000 * (request.stamps[0] - request.start) for request in requests if not request.lead_in]
 
 
-def _gaps_ms(request: Request, opened: float, closed: float) -> Iterator[float]:
-    """Tokens that share a chunk arrive together: one real gap, then gaps of zero. That keeps both the mean and the tail."""
-    packing = request.output_tokens / sum(request.counts) if request.finished and request.output_tokens else 1
+def _gaps_ms(request: Request, opened: float, closed: float, packing: float) -> Iterator[float]:
+    """Tokens that share a chunk arrive together: one real gap, then gaps of zero.
+
+    That keeps both the mean and the tail.
+    """
     owed = 0.0
     for index in request.chunks(opened, closed):
         if index:

@@ -47,7 +47,7 @@ def probe(runtime: str) -> dict[str, object]:
         info = json.loads(commands.run([runtime, "info", "--format", "{{json .}}"]))
     except Refusal as refusal:
         return {"problem": f"{runtime} is installed but does not answer: {str(refusal).splitlines()[-1]}"}
-    if runtime == "docker":
+    if "store" not in info:  # by its answer and not its name, since podman-docker installs Podman as docker
         if errors := info.get("ServerErrors"):
             return {"problem": f"docker is installed but does not answer: {errors[0]}"}
         version, storage = info["ServerVersion"], info["DockerRootDir"]

@@ -49,7 +49,9 @@ class Distribution:
         return self.total / self.count if self.count else None
 
     def percentile(self, percent: float) -> float | None:
-        if self.count < samples_needed(percent):
-            return None
-        rank = self.count * percent / 100
+        return self.ranked(self.count * percent / 100) if self.count >= samples_needed(percent) else None
+
+    def ranked(self, rank: float) -> float:
+        """The sample with this rank from the smallest, or the largest if there are not that many."""
+        rank = min(rank, self.count)
         return next(math.exp(each * _BIN) for each, seen in zip(self.bins, accumulate(self.counts)) if seen >= rank)

@@ -80,7 +80,8 @@ def cpu_problems(topology: Topology, variable: str, cpus: frozenset[int] | None)
         )
     if cpus and (denied := (cpus & online) - topology.allowed_cpus):
         problems.append(
-            f"{variable} names CPUs {render(denied)}, but this user's cpuset allows only {render(topology.allowed_cpus)}."
+            f"{variable} names CPUs {render(denied)}, but this user's cpuset allows only "
+            f"{render(topology.allowed_cpus)}."
         )
     return problems
 
@@ -120,7 +121,8 @@ def _socket_under_test(candidates: list[Core], cores: list[Core], wishes: Wishes
     if wishes.server_socket is not None:
         if wishes.server_socket not in sockets:
             raise Refusal(
-                f"cpubench_server_socket is {wishes.server_socket}, but the server can use only socket {render(sockets)}."
+                f"cpubench_server_socket is {wishes.server_socket}, but the server can use only socket "
+                f"{render(sockets)}."
             )
         return sockets[wishes.server_socket]
     # The last socket, because the kernel and most devices favour the first; but not one too small to divide.
@@ -166,7 +168,8 @@ def _achieved(server: list[Core], loadgen: list[Core], wishes: Wishes) -> str:
         achieved = "socket" if len(_apart(loadgen, server)) == len(loadgen) else "cores"
     if wishes.isolation == "socket" and achieved != "socket":
         raise Refusal(
-            "cpubench_isolation is socket, but the load generator has no socket with its own memory and L3 cache, apart "
+            "cpubench_isolation is socket, but the load generator has no socket with its own memory and "
+            "L3 cache, apart "
             "from the server's. Use cpubench_isolation: cores, or add a loadgen host for node isolation."
         )
     return achieved

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .client_track import ClientTrack
 from .load import Load, Workload
@@ -80,3 +80,5 @@ class Outcome:
     worker_cpu_percent: float  # of the busiest GuideLLM worker process
     worker_lag_ms: float  # how late its timers ran, on average
     notes: tuple[str, ...]
+    half_widths_percent: dict[str, float] = field(default_factory=dict)
+    hopeless: bool = False

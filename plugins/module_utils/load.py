@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 MOST_STREAMS = 4096
 SHORTEST_TOKENS = 16
-LONGEST_WARMUP_S = 1800
+_LONGEST_WARMUP_S = 1800
+ADAPTIVE = "adaptive"
 SHARED_PREFIX = "shared_prefix"
 SHARED_PREFIXES = 4
 
@@ -50,6 +51,11 @@ class Workload:
     longest_tokens: int = 0  # of one request, with its history and the chat template
 
     @property
+    def varies(self) -> bool:
+        real_text = self.dataset is not None and self.dataset.kind != SHARED_PREFIX
+        return bool(self.prompt.stdev or self.output.stdev or real_text)
+
+    @property
     def shape(self) -> str:
         if self.dataset is None:
             return f"{self.prompt}:{self.output}"
@@ -64,20 +70,39 @@ class Window:
     warmup_s: float
     measure_s: float
     cooldown_s: float
+    precision: tuple[
+        tuple[str, float], ...
+    ] = ()  # percent, by figure. A window that has any closes once it is reached.
 
     @property
     def total_s(self) -> float:
         return self.warmup_s + self.measure_s + self.cooldown_s
 
+    @property
+    def longest_warmup_s(self) -> float:
+        """A window given in seconds never stretches."""
+        return _LONGEST_WARMUP_S if self.name in (STANDARD.name, ADAPTIVE) else self.warmup_s
+
     def opens_at(self, started: float, steady: bool, now: float) -> float | None:
-        """When measuring begins, or None while a standard warm-up is waiting for the load to become steady."""
-        planned = started + self.warmup_s
-        if self.name != STANDARD.name:
-            return planned
-        return max(planned, now) if steady or now > started + LONGEST_WARMUP_S else None
+        """When measuring begins, or None while the warm-up is waiting for the load to become steady."""
+        latest = started + self.longest_warmup_s
+        return min(latest, max(started + self.warmup_s, now)) if steady or now >= latest else None
 
 
 STANDARD = Window("standard", 30, 540, 30)
+
+
+@dataclass(frozen=True)
+class Target:
+    """A latency that must not be exceeded."""
+
+    metric: str
+    percentile: float | None  # or the mean
+    limit: float
+
+    def __str__(self) -> str:
+        name, unit = self.metric.split("_")
+        return f"{f'P{self.percentile:g}' if self.percentile else 'mean'} {name.upper()} of {self.limit:g} {unit}"
 
 
 @dataclass(frozen=True)
@@ -87,6 +112,8 @@ class Load:
     rate_per_s: float | None  # or an open loop of Poisson arrivals
     window: Window
     stagger: bool
+    targets: tuple[Target, ...] = ()
+    ceiling: int | None = None  # in a capacity search, the highest concurrency that it may reach
 
     @property
     def level(self) -> str:

@@ -88,7 +88,8 @@ def place(topology: Topology, wishes: Wishes) -> Placement:
     domains = [list(cores) for dummy, cores in groupby(ordered, lambda core: (core.socket, core.node))]
     if wishes.server_cores is not None and not 0 < wishes.server_cores <= len(ordered):
         raise Refusal(
-            f"cpubench_server_cores is {wishes.server_cores}, but the server can have 1 to {len(ordered)} physical cores."
+            f"cpubench_server_cores is {wishes.server_cores}, but the server can have 1 to {len(ordered)} "
+            "physical cores."
         )
     shape, reason = _shape(domains, wishes)
     servers = _fill(shape, wishes)
@@ -105,15 +106,24 @@ def _shape(domains: list[Domain], wishes: Wishes) -> tuple[list[list[Domain]], s
         return _counted(domains, 1, 1, wishes), "One server with one rank, as asked."
     if ranks or (replicas and wishes.layout != "tensor_parallel"):
         ranks = ranks or 1
-        fills_nodes = wishes.layout != "tensor_parallel" and len(domains) % ranks == 0
-        replicas = replicas or (max(1, len(_needed(domains, wishes)) // ranks) if fills_nodes else 1)
+        if not replicas:
+            nodes = Counter(domain[0].socket for domain in _needed(domains, wishes)).values()
+            replicas = 1 if wishes.layout == "tensor_parallel" else max(1, sum(count // ranks for count in nodes))
         return _counted(domains, replicas, ranks, wishes), f"{replicas} x {ranks} (servers x ranks), as asked."
-    domains = _needed(domains, wishes)
+    if wishes.layout == "auto":
+        domains = _needed(domains, wishes)
+    elif wishes.server_cores and not wishes.server_cpus:
+        domains = _best(domains, min(len(domains), wishes.server_cores))
     if replicas:
         ranks = max(1, len(domains) // replicas)
         return _counted(domains, replicas, ranks, wishes), f"{replicas} servers as asked, with one rank for each node."
     if len(domains) == 1:
-        return [domains], "The server's cores lie on one NUMA node, so it is one server with one rank."
+        more = (
+            ""
+            if wishes.layout == "auto"
+            else " For more on that node, set cpubench_tensor_parallel or cpubench_replicas."
+        )
+        return [domains], f"The server's cores lie on one NUMA node, so it is one server with one rank.{more}"
     if wishes.layout == "replicas":
         return [[domain] for domain in domains], "One replica for each NUMA node, as asked."
     return _by_socket(domains, wishes)
@@ -127,6 +137,8 @@ def _by_socket(domains: list[Domain], wishes: Wishes) -> tuple[list[list[Domain]
         return _counted(domains, 1, len(domains), wishes), "Tensor parallel across the sockets' nodes, as asked."
     problems = (sharding_problem(len(each), wishes.attention_heads, wishes.kv_heads) for each in sockets)
     problem = next(filter(None, problems), None)
+    if len(set(map(len, sockets))) > 1:
+        problem = "the sockets would have servers with unequal numbers of ranks"
     if problem is None:
         return sockets, "Tensor parallel within each socket, with one rank for each NUMA node."
     if wishes.layout == "auto":
@@ -161,10 +173,16 @@ def _counted(domains: list[Domain], replicas: int, ranks: int, wishes: Wishes) -
     if total < len(domains) and wishes.server_cpus:
         raise Refusal(
             f"cpubench_server_cpus spans NUMA nodes {render(domain[0].node or 0 for domain in domains)} but there are "
-            f"only {total} ranks, and a rank must not run across nodes. List one node's CPUs, or change cpubench_layout."
+            f"only {total} ranks, and a rank must not run across nodes. List one node's CPUs, or change "
+            "cpubench_layout."
         )
-    chosen = _best(domains, min(total, len(domains)))
-    slots = [chosen[index * len(chosen) // total] for index in range(total)]
+    if total <= len(domains):
+        servers: list[list[Domain]] = []
+        for dummy in range(replicas):  # one at a time, so that each stays on a socket where it can
+            servers.append(_best([each for each in domains if not any(each in server for server in servers)], ranks))
+        return sorted(servers, key=lambda server: domains.index(server[0]))
+    shared = _needed(domains, wishes) if replicas == 1 else domains
+    slots = [shared[index * len(shared) // total] for index in range(total)]
     return [slots[start : start + ranks] for start in range(0, total, ranks)]
 
 

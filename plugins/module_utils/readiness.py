@@ -9,6 +9,7 @@ import shutil
 import socket
 import sys
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ def probe(home: str, runtime: str, folders: list[str], address: str | None, peer
         "architecture": platform.machine(),
         "user": f"{os.getuid()}:{os.getgid()}",
         "python": sys.executable,
+        "makes_venvs": find_spec("ensurepip") is not None,
         "native_python": _native_python(),
         "home": home,
         "free_mib": _free_mib(Path(home)),
@@ -79,12 +81,11 @@ def _own_address(address: str | None, peers: list[str]) -> str | None:
 
     Behind NAT or a jump host it is not, and the address that routes to the load generator is taken. No packet is sent.
     """
-    attempts = [(socket.socket.bind, address, 0)] if address else []
-    for attach, name, port in attempts + [(socket.socket.connect, peer, 9) for peer in peers]:
+    for name, port in [*([(address, 0)] if address else []), *((peer, 9) for peer in peers)]:
         with suppress(OSError):
-            family, kind, dummy, dummy, target = socket.getaddrinfo(name, port, type=socket.SOCK_DGRAM)[0]
-            with socket.socket(family, kind) as trial:
-                attach(trial, target)
+            found = socket.getaddrinfo(name, port, type=socket.SOCK_DGRAM)[0]
+            with socket.socket(*found[:2]) as trial:
+                (trial.connect if port else trial.bind)(found[4])
                 own = str(trial.getsockname()[0])
             if not ipaddress.ip_address(own).is_loopback:
                 return own

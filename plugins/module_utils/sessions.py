@@ -31,10 +31,13 @@ def root_pid(unit: dict[str, Any]) -> int:
 
 
 def end_units(record: dict[str, Any]) -> None:
-    for unit in record["units"].values():
+    """The containers go last: until its client is dead, one might still be created."""
+    units = record["units"].values()
+    _end(record, [unit for unit in units if unit["container"]], grace_s=0)
+    _end(record, list(units))
+    for unit in units:
         if unit["container"]:
             containers.remove(*unit["container"])
-    _end(record, list(record["units"].values()))
 
 
 def stop(folder: Path) -> None:

@@ -19,7 +19,9 @@ _DELEGATION = "etc/systemd/system/user@.service.d/cpubench-cpuset.conf"
 
 @dataclass(frozen=True)
 class Knob:
-    """`kind` is "kernel" for a file in /proc or /sys, "file" for one of ours, "unit" for a service, "cpus" for a slice."""
+    """`kind` is "kernel" for a file in /proc or /sys, "file" for one of ours, "unit" for a service, "cpus"
+    for a slice.
+    """
 
     kind: str
     name: str

@@ -56,6 +56,7 @@ host:
     architecture: {description: As C(uname -m) gives it., type: str}
     user: {description: The user and group ids., type: str}
     python: {description: The Python that modules run on., type: str}
+    makes_venvs: {description: Whether it can make a venv., type: bool}
     native_python: {description: A Python that vLLM and GuideLLM install on or null., type: str}
     home: {description: O(home) as an absolute path., type: str}
     free_mib: {description: Free disk there., type: int}

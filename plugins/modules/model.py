@@ -33,6 +33,9 @@ options:
   token:
     description: A hub token, for a gated or private model.
     type: str
+  environment:
+    description: Proxy and mirror variables, as a JSON object. Unlike the keyword, this stays off command lines.
+    type: str
 attributes:
   check_mode:
     description: Can run in check mode and report what would change.
@@ -55,6 +58,9 @@ RETURN = r"""
 #
 """
 
+import json
+import os
+
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.entry import answer
@@ -70,9 +76,11 @@ def main() -> None:
             "dest": {"type": "path", "required": True},
             "python": {"type": "path", "required": True},
             "token": {"type": "str", "no_log": True},
+            "environment": {"type": "str", "no_log": True},
         },
         supports_check_mode=True,
     )
+    os.environ.update(json.loads(module.params.pop("environment") or "{}"))
     answer(module, lambda **given: {"changed": download(check_mode=module.check_mode, **given)})
 
 

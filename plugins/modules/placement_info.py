@@ -7,7 +7,7 @@ DOCUMENTATION = r"""
 module: placement_info
 short_description: Plan which cores the servers and the load generator get
 description:
-  - Gives each rank one thread on each of its physical cores, all on one NUMA node, and gives the reason for each choice.
+  - Gives each rank one thread on each of its physical cores, all on one NUMA node, and says why.
   - Fails, saying why, when the machine cannot give what is asked.
 options:
   topology:

@@ -12,7 +12,7 @@ options:
   question:
     description: The playbook that is being run.
     type: str
-    choices: [preflight, baseline, realistic, production, methodology, serve]
+    choices: [preflight, baseline, realistic, production, methodology, capacity, serve]
     required: true
 attributes:
   check_mode:

@@ -6,11 +6,11 @@ DOCUMENTATION = r"""
 module: report
 short_description: Build the summary, report and JUnit file of a results folder
 description:
-  - Writes C(summary.csv), C(report.html), C(junit.xml) and C(reproduce.yml) from the stored points, and prints the table.
+  - Writes C(summary.csv), C(report.html), C(junit.xml) and C(reproduce.yml) from the stored points.
   - Runs on the controller.
 options:
   folder:
-    description: The run's folder. If omitted, C(cpubench_run_id) in C(cpubench_results_dir), or else the newest run there.
+    description: The run's folder. If omitted, C(cpubench_run_id) in C(cpubench_results_dir), or the newest run.
     type: path
   strict:
     description: Fail, after writing everything, if a point is invalid or missing.

@@ -35,6 +35,9 @@ options:
     type: list
     elements: str
     default: []
+  environment:
+    description: Proxy and mirror variables, as a JSON object. Unlike the keyword, this stays off command lines.
+    type: str
 attributes:
   check_mode:
     description: Can run in check mode and report what would change.
@@ -58,6 +61,8 @@ versions:
   sample: {guidellm: 0.8.1, torch: 2.13.0+cpu}
 """
 
+import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -82,12 +87,14 @@ def main() -> None:
             "python": {"type": "str", "default": "python3"},
             "packages": {"type": "list", "elements": "str", "default": []},
             "remove": {"type": "list", "elements": "str", "default": []},
+            "environment": {"type": "str", "no_log": True},
         },
         required_one_of=[("image", "venv")],
         mutually_exclusive=[("image", "venv")],
         required_together=[("image", "runtime")],
         supports_check_mode=True,
     )
+    os.environ.update(json.loads(module.params.pop("environment") or "{}"))
     answer(module, lambda **given: ensure(check_mode=module.check_mode, **given))
 
 

@@ -25,6 +25,8 @@ class Launch:
     max_tokens: int
     prefix_cache: bool
     cache_dir: str  # outlives the server
+    offline: bool  # throughput matters and latency does not
+    most_running: int  # requests that must be able to run at once
     keyed: bool  # the key is in the environment, and our bundle is on PYTHONPATH
 
 

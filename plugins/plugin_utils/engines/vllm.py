@@ -52,6 +52,7 @@ class Vllm(Engine):
         **dict.fromkeys(("--hf-token", "HF_TOKEN"), "cpubench_hf_token"),
         "--host": "cpubench_server_address",
         "--port": "cpubench_port",
+        "--max-model-len": "cpubench_workloads",
         "--dtype": "cpubench_dtype",
         "VLLM_CPU_OMP_THREADS_BIND": "cpubench_server_cpus",
     }
@@ -61,7 +62,9 @@ class Vllm(Engine):
         r"Address already in use": "Set another cpubench_port.",
         r"Illegal instruction": "This build needs instructions that the CPU lacks; set cpubench_image.",
         r"unrecognized arguments|invalid choice|invalid \w+ value": "Check cpubench_server_args.",
-        r"trust_remote_code=True": "If you trust the model's own code, add --trust-remote-code to cpubench_server_args.",
+        r"trust_remote_code=True": (
+            "If you trust the model's own code, add --trust-remote-code to cpubench_server_args."
+        ),
         r"InvalidCxxCompiler": "Install g++, or add --enforce-eager to cpubench_server_args.",
     }
 
@@ -77,10 +80,14 @@ class Vllm(Engine):
         if needed is None:
             return f"vLLM's CPU builds run on x86_64 and aarch64, and this host is {architecture}."
         if needed not in isa:
-            return f"vLLM's CPU build needs {needed}, which this CPU does not show. In a VM, pass the host's CPU model through."
+            return (
+                f"vLLM's CPU build needs {needed}, which this CPU does not show. In a VM, pass the host's "
+                "CPU model through."
+            )
         return None
 
     def arguments(self, launch: Launch) -> list[str]:
+        batch_tokens, batch_requests = (4096, 256) if launch.offline else (2048, 128)  # upstream's, for each rank
         return [
             launch.model_path,
             f"--served-model-name={launch.served_name}",
@@ -91,6 +98,8 @@ class Vllm(Engine):
             f"--tensor-parallel-size={len(launch.server.ranks)}",
             "--enable-prefix-caching" if launch.prefix_cache else "--no-enable-prefix-caching",
             "--disable-uvicorn-access-log",
+            f"--max-num-batched-tokens={batch_tokens * len(launch.server.ranks)}",
+            f"--max-num-seqs={max(batch_requests * len(launch.server.ranks), launch.most_running)}",
             *(["--middleware=cpubench.agent.key_guard.RequireKey"] if launch.keyed else []),
         ]
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...module_utils.errors import Refusal
 from ..planning.plan import Deployment, HostPlan, Plan, Point, digest, duration_s
+from ..planning.search import Search
 from ..planning.units import Units
 from ..results.ledger import Ledger
 from ..results.records import Configuration, PointRecord
@@ -31,43 +33,56 @@ class Bench:
         self._trial: Trial | None = None
         self._serving: tuple[Deployment, int] | None = None
         self._broken: dict[Deployment, str] = {}
+        self._proven: set[Deployment] = set()
         self._start_s = 0.0
         self._salt = (
             secrets.token_hex()
         )  # so that no run repeats the prompts of another, which an endpoint may have cached
         self._closed = False
 
-    def sweep(self) -> None:
-        """Every planned point that the ledger lacks."""
-        points = [point for point in self._plan.points if point.id(self._plan.host.name) not in self._done]
-        total = len(self._plan.points)
-        for index, point in enumerate(points):
-            self.measure(point, f"{total - len(points) + index + 1}/{total}", points[index + 1 :])
+    def answer(self) -> None:
+        """Measure each planned point and, where it starts a search, the levels that the search chooses."""
+        planned = self._plan.points
+        for index, point in enumerate(planned):
+            position, later = f"{index + 1}/{len(planned)}", planned[index + 1 :]
+            records = [self.measure(point, position, later)]
+            while load := Search(records, self._plan.settings.search == "rate").next_load():
+                records.append(self.measure(replace(point, load=load), position, later))
 
-    def measure(self, point: Point, position: str, later: list[Point]) -> PointRecord:
+    def measure(self, point: Point, position: str, later: Sequence[Point]) -> PointRecord:
+        """From the ledger if an earlier attempt at this run measured it, which is all that resuming takes."""
+        if known := self._done.get(point.id(self._plan.host.name)):
+            return known
         blank = PointRecord(
             point.id(self._plan.host.name), self._configuration(point.deployment), point.load, point.repeat, []
         )
-        title = f"{position} {point.load.workload.name} ({point.load.workload.shape}), {point.load.level}, pass {point.repeat}"
+        title = (
+            f"{position} {point.load.workload.name} ({point.load.workload.shape}), {point.load.level}, "
+            f"pass {point.repeat}"
+        )
         try:
             if point.deployment in self._broken:
                 raise Refusal(self._broken[point.deployment])
             trial = self._trial_for(point)
-            ends = time.monotonic() + duration_s([point, *later], self._start_s) - self._start_s
+            left = [each for each in later if not self._done or each.id(self._plan.host.name) not in self._done]
+            ends = time.monotonic() + duration_s([point, *left], self._start_s) - self._start_s
             self._say(f"{title}; {duration(ends - time.monotonic())} left")
             # The same seed with the prefix cache off and on, so that both get the same requests.
             seed = int(
                 digest(self._salt, point.deployment.name, point.deployment.cores, point.load, point.repeat)[:7], 16
             )
             record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends))
-        except Refusal as refusal:  # starting it again would only fail again
-            self._broken[point.deployment] = str(refusal)
+            self._proven.add(point.deployment)
+        except Refusal as refusal:
+            if point.deployment not in self._proven:  # it has never worked, so starting it again would fail again
+                self._broken[point.deployment] = str(refusal)
+            self._proven.discard(point.deployment)
             self.stop()
-            record = PointRecord(blank.id, blank.configuration, point.load, point.repeat, [str(refusal)])
+            record = replace(blank, reasons=[str(refusal)])
         if self._closed:
             raise InterruptedError
         self._ledger.write_point(record)
-        self._say(_result(record) if record.valid else f"{title} is INVALID. {' '.join(record.reasons)}")
+        self._say(f"{title} is INVALID. {' '.join(record.reasons)}" if record.faulty else _result(record))
         return record
 
     def stop(self) -> None:
@@ -122,7 +137,8 @@ class Bench:
 
 def _result(record: PointRecord) -> str:
     client = record.client
-    assert client
+    if record.abandoned or client is None:
+        return f"    {record.reasons[0]}"
     return (
         f"    {figure(client.output_tokens_per_s)} output tokens/s, TTFT {figure(client.ttft_ms.mean)} ms, "
         f"TPOT {figure(client.tpot_ms.mean)} ms, {counted(client.requests, 'request')}"

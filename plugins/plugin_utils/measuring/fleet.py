@@ -61,7 +61,10 @@ def side_by_side(
     abandon: Callable[[str], None],
     say: Callable[[str], None],
 ) -> dict[str, str]:
-    """Do each host's `work`, and return why each one that failed did. If the playbook is stopped, `abandon` them all."""
+    """Do each host's `work`, and return why each one that failed did.
+
+    If the playbook is stopped, `abandon` them all.
+    """
     turns = Turns()
     failures: dict[str, str] = {}
 

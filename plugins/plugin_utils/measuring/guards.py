@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from ...module_utils import precision
 from ...module_utils.jobs import Outcome
 from ...module_utils.load import STANDARD, Load
 from ..results.records import Guard, ServerTrack, SystemTrack
@@ -23,7 +24,9 @@ _SAYS = {
     "loadgen_cpu_percent": "The load generator was saturated: a worker used {:.0f}% of a core. Give it more CPUs",
     "loadgen_lag_ms": "The load generator was saturated: its timers ran {:.0f} ms late. Give it more CPUs",
     "concurrency_shortfall_percent": "The achieved concurrency was {:.0f}% below the target",
-    "counter_gap_percent": "The server's counters differ from ours by {:.0f}%: someone else's requests may be reaching it",
+    "counter_gap_percent": (
+        "The server's counters differ from ours by {:.0f}%: someone else's requests may be reaching it"
+    ),
     "short_output_percent": "Answers were {:.0f}% shorter than asked for, so the server does not honour ignore_eos",
 }
 
@@ -55,11 +58,22 @@ def reasons(evidence: Evidence, guards: list[Guard]) -> list[str]:
     ]
 
 
+def why_abandoned(evidence: Evidence) -> str | None:
+    """A search's level that was seen to miss its target is a finding, with no figures to show."""
+    if evidence.outcome.hopeless:
+        return "Left early: it clearly misses the latency target."
+    return _overload(evidence) if evidence.load.targets else None
+
+
 def notes(evidence: Evidence) -> Iterator[str]:
     outcome, server = evidence.outcome, evidence.server
     yield from outcome.notes
     if evidence.load.window == STANDARD and (warmup_s := outcome.opened - outcome.started) > STANDARD.warmup_s + 1:
         yield f"The warm-up grew to {warmup_s:.0f} s, until the load was steady."
+    if not outcome.hopeless and (vague := precision.imprecise(evidence.load, outcome.half_widths_percent)):
+        yield f"The window ran its full length without reaching the precision asked for in {', '.join(vague)}."
+    if outcome.client.requests and not outcome.client.e2e_s.count:
+        yield "End-to-end latency is withheld: only the shorter requests had time to finish. Lengthen cpubench_window."
     if server is None:
         yield "The server gave no metrics, so its track is missing and throughput is not cross-checked."
     elif server.preemptions:
@@ -80,8 +94,8 @@ def _values(evidence: Evidence) -> Iterator[tuple[str, float]]:
     yield "loadgen_lag_ms", outcome.worker_lag_ms
     if target := evidence.load.concurrency:
         yield "concurrency_shortfall_percent", max(0, 100 * (1 - client.concurrency_mean / target))
-    if client.output_tokens_mean is not None and client.asked_tokens_mean:
-        yield "short_output_percent", max(0, 100 * (1 - client.output_tokens_mean / client.asked_tokens_mean))
+    if client.delivered_share is not None:
+        yield "short_output_percent", max(0, 100 * (1 - client.delivered_share))
     if (tally := outcome.tally) and (server := evidence.server) and server.output_tokens is not None:
         gaps = [_gap_percent(server.output_tokens, tally.output_tokens, tally.tokens_at_edges)]
         if server.first_tokens is not None:  # others' requests with long prompts and short answers show only here
@@ -102,15 +116,23 @@ def _of_window(evidence: Evidence) -> Iterator[str]:
         yield f"{client.errors} of {ended} requests failed with errors ({client.commonest_error})."
     if is_hung(outcome):
         yield f"The server sent no token in the last {client.silence_s:.0f} s of the window, so it seems to have hung."
-    elif not client.requests:
+    elif not client.requests and not outcome.hopeless:
         yield f"No request finished in the {measure_s:.0f} s window. Lengthen cpubench_window."
     elif outcome.steady_at is None or outcome.steady_at > outcome.opened + _UNSTEADY_SHARE * measure_s:
         yield "The load was still starting up well into the window. Lengthen the warm-up in cpubench_window."
+    if evidence.server_cores and evidence.server is None:
+        yield "The load generator could not read the server's metrics, so other callers cannot be ruled out."
     if evidence.server_cores and evidence.system is None:
         yield "The system sampler gave no samples, so other work on the server's cores cannot be ruled out."
+    if not evidence.load.targets and (overload := _overload(evidence)):
+        yield f"{overload} The latencies would depend on the window's length. Lower cpubench_rate."
+
+
+def _overload(evidence: Evidence) -> str | None:
+    client = evidence.outcome.client
     before, after = client.in_flight
     if evidence.load.rate_per_s and after - before > max(3 * math.sqrt(before + after), 0.1 * client.arrivals):
-        yield (
-            f"The server cannot keep up with {evidence.load.level}: requests in flight grew from {before} to {after}, "
-            "so the latencies depend on the window's length. Lower cpubench_rate."
+        return (
+            f"The server cannot keep up with {evidence.load.level}: requests in flight grew from {before} to {after}."
         )
+    return None

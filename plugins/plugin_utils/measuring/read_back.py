@@ -57,7 +57,9 @@ def _rank(rank: Rank, worker: Mapping[str, Any], remote_limit_percent: float) ->
     # Some OpenMP runtimes bind only the compute threads, and leave a worker's idle helpers on the server's whole set.
     masks = [parse(cpus) for cpus in worker["threads"]]
     if unbound := rank.cpus.difference(*(mask for mask in masks if mask <= rank.cpus)):
-        yield f"has no thread bound to CPUs {render(unbound)}; its threads' affinity is {' and '.join(worker['threads'])}"
+        yield (
+            f"has no thread bound to CPUs {render(unbound)}; its threads' affinity is {' and '.join(worker['threads'])}"
+        )
     mib = {int(node): size for node, size in worker["memory_mib"].items()}
     remote = {node: size for node, size in mib.items() if node != rank.node}
     if remote and (percent := 100 * sum(remote.values()) / sum(mib.values())) > remote_limit_percent:

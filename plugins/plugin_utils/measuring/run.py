@@ -49,7 +49,7 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
 
     def work(name: str) -> None:
         try:
-            benches[name].sweep()
+            benches[name].answer()
         finally:
             benches[name].stop()
 
@@ -72,8 +72,14 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
         changes += [f"{name}: {each}" for each in differences.between(earlier.run.hosts[name], new.hosts[name])]
     if changes:
         raise Refusal(f"Cannot resume {ledger.folder}, because {'; '.join(changes)}. Set another cpubench_run_id.")
-    done = {point.id: point for point in earlier.points if point.valid}
-    if earlier.run.finished and all(name in done for host in new.hosts.values() for name in host.points):
+    done = {point.id: point for point in earlier.points if not point.faulty}
+    planned = {name for host in new.hosts.values() for name in host.points}
+    if (
+        earlier.run.finished
+        and not earlier.run.failures
+        and len(done) == len(earlier.points)
+        and planned <= done.keys()
+    ):
         return earlier.run, done
     return replace(new, started=earlier.run.started, hosts=earlier.run.hosts | new.hosts), done
 
@@ -102,7 +108,7 @@ def _host_record(run: Plan, plan: HostPlan, installed: Installed) -> HostRecord:
 
 
 def _software(plan: HostPlan, installed: Installed) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for host, needs in installs.of_plan(plan):
         for role, each in needs.roles.items():
             versions = installed[host.name].get(each.get("image") or each["venv"], {})

@@ -16,7 +16,9 @@ Sample = Mapping[str, Any]
 def reduce(
     samples: Sequence[Sample], placement: Placement, siblings: frozenset[int], opened: float
 ) -> SystemTrack | None:
-    """`siblings` is the server's CPUs with their idle siblings, and `opened` is on the clock of the machine under test."""
+    """`siblings` is the server's CPUs with their idle siblings, and `opened` is on the clock of the
+    machine under test.
+    """
     if len(samples) < 2:
         return None
     first, last = samples[0], samples[-1]

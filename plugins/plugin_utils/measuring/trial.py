@@ -12,9 +12,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...module_utils import jobs, model_files
+from ...module_utils import jobs, model_files, precision
 from ...module_utils.errors import Refusal
-from ...module_utils.load import LONGEST_WARMUP_S
 from ..planning.plan import LOOPBACK, Point, slug
 from ..planning.units import Units
 from ..results.ledger import Ledger
@@ -26,7 +25,7 @@ from .read_back import Verdict
 from .servers import Servers
 from .session import Session
 
-_OVERDUE_S = 300
+_OVERDUE_S = 120
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ class Trial:
     def start(self) -> None:
         servers = self._servers
         if servers:
-            self._link = self._measure_link(servers) if self._plan.address != LOOPBACK else None
+            self._link = self._reach(servers) if self._plan.address != LOOPBACK else None
             servers.start()
         workloads = (point.load.workload for point in self._plan.points if point.deployment is self._deployment)
         self._driver.start(servers, workloads, self._tokenizer())  # its imports overlap the server's start
@@ -66,7 +65,7 @@ class Trial:
         if before.reasons:  # no use spending a window on it
             self.usable = before.alive
             return replace(record, reasons=before.reasons)
-        deadline = time.monotonic() + point.load.window.total_s + LONGEST_WARMUP_S + _OVERDUE_S
+        deadline = time.monotonic() + point.load.window.total_s + point.load.window.longest_warmup_s + _OVERDUE_S
 
         def carry_on(progress: Any) -> bool:
             show(progress)
@@ -105,9 +104,13 @@ class Trial:
         isolated = record.configuration.isolation != "none"
         evidence = guards.Evidence(record.load, outcome, server, system, self._deployment.cores or 0, isolated)
         measured = guards.measured(evidence, self._plan.settings.limits)
+        faults = [*record.reasons, *guards.reasons(evidence, measured)]
+        abandoned = None if faults else guards.why_abandoned(evidence)
         return replace(
             record,
-            reasons=[*record.reasons, *guards.reasons(evidence, measured)],
+            reasons=[abandoned] if abandoned else faults,
+            abandoned=bool(abandoned),
+            precision_percent=precision.claimed(record.load, outcome.half_widths_percent),
             notes=list(guards.notes(evidence)),
             opened=outcome.opened,
             warmup_s=outcome.opened - outcome.started,
@@ -120,9 +123,16 @@ class Trial:
             system=system,
         )
 
-    def _measure_link(self, servers: Servers) -> dict[str, float]:
+    def _reach(self, servers: Servers) -> dict[str, float]:
+        """Every port is tried, since the load generator reads each replica's metrics directly."""
+        ports = {self._plan.settings.port, *self._plan.server_ports(self._units.placement)}
+        return min(
+            (self._measure_link(servers, port) for port in sorted(ports)), key=lambda link: link["round_trip_ms"]
+        )
+
+    def _measure_link(self, servers: Servers, port: int) -> dict[str, float]:
         """The offset is what to add to the load generator's clock to get that of the machine under test."""
-        where: dict[str, Any] = {"address": self._plan.address, "port": self._plan.settings.port}
+        where: dict[str, Any] = {"address": self._plan.address, "port": port}
         with ThreadPoolExecutor() as pool:
             answering = pool.submit(self._links.host.call, servers.session.cpus, "clock.answer", **where)
             try:

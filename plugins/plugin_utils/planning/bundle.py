@@ -1,4 +1,7 @@
-"""The zip file of the programs that run on hosts. A module's own files are deleted when it exits, so they cannot serve."""
+"""The zip file of the programs that run on hosts.
+
+A module's own files are deleted when it exits, so they cannot serve.
+"""
 
 from __future__ import annotations
 

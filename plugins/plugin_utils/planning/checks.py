@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 from ...module_utils import cpulist, model_files
-from ...module_utils.kv_cache import GIB
+from ...module_utils.kv_cache import HEADROOM
+from ...module_utils.load import Load
 from ...module_utils.placement import Placement
 from ..engines import ENGINES
-from . import installs
+from . import installs, sizing
 from .models import Model
 from .plan import Deployment, Host, HostPlan
 from .settings import Settings
-
-_PROCESS_GIB = 2  # what a rank and its share of the server's other processes hold besides weights and cache
 
 
 def of_settings(settings: Settings, question: str) -> Iterator[str]:
     if not settings.model:
         yield "cpubench_model is not set. Give a hub id, such as Qwen/Qwen3-0.6B, or a folder."
+    repos = [name.partition("@")[0] for name in settings.model]
+    if len(set(repos)) < len(repos):
+        yield "cpubench_model names two revisions of one model. Measure them in two runs, and use compare.yml."
     if not settings.concurrency and not (settings.rate and question == "realistic"):
         yield "cpubench_concurrency is empty."
     if question == "serve" and (settings.endpoint or len(settings.model) > 1 or len(settings.server_cores) > 1):
-        yield "serve.yml starts one server: give one cpubench_model, at most one cpubench_server_cores, and no endpoint."
+        yield (
+            "serve.yml starts one server: give one cpubench_model, at most one cpubench_server_cores, and no endpoint."
+        )
     if settings.server_address in ("0.0.0.0", "::"):
         yield "cpubench_server_address must be one address of the host, which the load generator can call."
     planned = ENGINES[settings.engine].planned
@@ -37,6 +40,13 @@ def of_settings(settings: Settings, question: str) -> Iterator[str]:
 def of_model(model: Model) -> Iterator[str]:
     if not model_files.weight_files(model.sizes):
         yield f"{model.name} holds no weights (*.safetensors or pytorch_model*.bin). Check cpubench_model."
+
+
+def of_cache(sizer: sizing.Sizer, loads: list[Load]) -> Iterator[str]:
+    given = sizer.settings.kv_cache_gib
+    least_gib = max(sizer.size(load.workload, 1).needed_gib for load in loads) / HEADROOM
+    if given and given < least_gib:
+        yield f"cpubench_kv_cache_gib is {given}, and one request to {sizer.model.name} needs {least_gib:.2f} GiB."
 
 
 def of_plan(plan: HostPlan) -> Iterator[str]:
@@ -56,27 +66,28 @@ def of_plan(plan: HostPlan) -> Iterator[str]:
 
 def _memory(plan: HostPlan, deployment: Deployment, placement: Placement) -> Iterator[str]:
     assert deployment.model
-    topology = plan.host.topology
-    weights = deployment.model.weights_bytes(plan.settings.dtype) / GIB / len(placement.servers[0].ranks)
-    ranks = Counter(rank.node for server in placement.servers for rank in server.ranks)
-    free_mib = {node.id: node.available_mib or node.memory_mib for node in topology.nodes}
-    pools = [(f"Node {node}", free_mib.get(node, topology.available_mib), count) for node, count in ranks.items()]
-    for name, mib, count in [*pools, ("The cgroup", topology.cgroup.memory_available_mib, ranks.total())]:
-        needed = count * (weights + deployment.kv_cache_gib + _PROCESS_GIB)
-        if mib is not None and needed > mib / 1024:
-            lower = "cpubench_kv_cache_gib" if plan.settings.kv_cache_gib else "cpubench_concurrency"
-            spread = ", or use cpubench_layout: tensor_parallel" if len(ranks) < len(topology.nodes) else ""
+    weights = sizing.weights_gib_per_rank(deployment.model, placement, plan.settings.dtype)
+    lower = "cpubench_kv_cache_gib" if plan.settings.kv_cache_gib else "cpubench_concurrency"
+    cores = plan.host.topology.cores
+    sockets = {core.socket for core in cores if placement.isolation == "node" or core.cpus & placement.server_cpus}
+    has_nodes_to_spare = len(placement.servers[0].nodes) < len({core.node for core in cores if core.socket in sockets})
+    spread = ", or use cpubench_layout: tensor_parallel" if has_nodes_to_spare else ""
+    for pool in sizing.pools(plan.host.topology, placement):
+        parts = [pool.ranks * gib for gib in (weights, deployment.kv_cache_gib, sizing.PROCESS_GIB)]
+        if sum(parts) > pool.free_gib:
             yield (
-                f"{name} has {mib / 1024:.1f} GiB free; the weights of {deployment.name} ({count * weights:.1f} GiB), "
-                f"cache ({count * deployment.kv_cache_gib} GiB) and processes ({count * _PROCESS_GIB} GiB) need "
-                f"{needed:.1f}. Lower {lower}{spread}."
+                f"{pool.name} has {pool.free_gib:.1f} GiB free; the weights of {deployment.name} ({parts[0]:.1f} GiB), "
+                f"cache ({parts[1]} GiB) and processes ({parts[2]} GiB) need {sum(parts):.1f}. Lower {lower}{spread}."
             )
 
 
 def _server_host(plan: HostPlan, placement: Placement) -> Iterator[str]:
     host = plan.host
     if busy := {plan.settings.port, *plan.server_ports(placement)} & set(host.info["listening_ports"]):
-        yield f"Port {cpulist.render(busy)} is busy. Set another cpubench_port, or run teardown.yml if the server is ours."
+        yield (
+            f"Port {cpulist.render(busy)} is busy. Set another cpubench_port, or run teardown.yml if the "
+            "server is ours."
+        )
     quota = host.topology.cgroup.cpu_limit_cores
     if plan.runtime == "native" and quota and quota < len(placement.server_cpus):
         yield (
@@ -90,12 +101,21 @@ def _server_host(plan: HostPlan, placement: Placement) -> Iterator[str]:
 
 def _locked(host: Host, cpus: frozenset[int]) -> Iterator[str]:
     if held := cpulist.parse(host.info["locked_cpus"]) & host.whole_cores(cpus):
-        yield f"Another run holds CPUs {cpulist.render(held)} of {host.name}. Wait for it, use other cores, or run teardown.yml."
+        yield (
+            f"Another run holds CPUs {cpulist.render(held)} of {host.name}. Wait for it, use other cores, or "
+            "run teardown.yml."
+        )
 
 
 def _installable(host: Host, needs: installs.Needs) -> Iterator[str]:
     if any(each.get("python") is None and each.get("packages") for each in needs.software):
-        yield f"{host.name} has no Python 3.10 to 3.13, which the native runtime needs. Run prepare_host.yml, or use a container."
+        yield (
+            f"{host.name} has no Python 3.10 to 3.13, which the native runtime needs. Run prepare_host.yml, or "
+            "use a container."
+        )
+    building = [each for each in needs.software if each.get("packages") and each["venv"] not in host.info["installed"]]
+    if not host.info["makes_venvs"] and any(each["python"] == host.info["python"] for each in building):
+        yield f"{host.info['python']} on {host.name} cannot make a venv. Run prepare_host.yml, or install python3-venv."
     free_mib = {host.info["home"]: host.info["free_mib"]}
     free_mib |= {f"{name}'s storage": each.get("free_mib", 0) for name, each in host.info["runtimes"].items()}
     for place, mib in needs.disk_mib(host).items():

@@ -10,7 +10,6 @@ from collections.abc import Callable, Collection
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import yaml
 from ansible.module_utils.parsing.convert_bool import BOOLEANS_FALSE, BOOLEANS_TRUE
@@ -94,14 +93,21 @@ def several(each: Converter[T]) -> Converter[list[T]]:
 
 
 def arguments(value: Any) -> list[str]:
-    """A command line. A list item such as `--block-size 64` is split, and other items are kept whole."""
+    """A command line. A list item such as `--block-size 64` is a flag and its value, and other items are kept whole."""
+
+    def words(item: str) -> list[str]:
+        flag, dummy, rest = item.partition(" ")
+        if not re.fullmatch(r"-[\w.-]+", flag):
+            return [item]
+        return [flag, rest] if rest.startswith(("{", "[")) else shlex.split(item)
+
     value = structured(value)
     try:
-        if not isinstance(value, list):
-            return shlex.split(text(value))
-        return [
-            word for item in map(text, value) for word in (shlex.split(item) if re.match(r"-[\w-]+ ", item) else [item])
-        ]
+        return (
+            [word for item in value for word in words(text(item))]
+            if isinstance(value, list)
+            else shlex.split(text(value))
+        )
     except ValueError as error:
         raise Refusal(f"cannot be split into arguments: {error}") from error
 
@@ -109,10 +115,9 @@ def arguments(value: Any) -> list[str]:
 def mapping(value: Any) -> dict[str, Any]:
     value = structured(value)
     if isinstance(value, str):
-        pairs = [
-            re.split(r"\s*[=:]\s*", pair.strip(), maxsplit=1) for pair in re.split(r"[,\n](?=\s*\w+\s*[=:])", value)
-        ]
-        value = dict(pairs) if all(len(pair) == 2 for pair in pairs) else value
+        sign = "=" if "=" in value else ":"
+        pairs = [pair.partition(sign) for pair in re.split(rf"[,;\s]+(?=[\w.]+\s*{sign})", value.strip())]
+        value = {name.strip(): item.strip() for name, dummy, item in pairs} if all(pair[1] for pair in pairs) else value
     if not isinstance(value, dict):
         raise Refusal(f"must be a mapping, or text such as a=1,b=2, not {value!r}")
     return {str(key): item for key, item in value.items()}
@@ -139,7 +144,10 @@ def record(fields: dict[str, Converter[Any]], required: Collection[str] = ()) ->
 
 
 def environment(value: Any) -> dict[str, str]:
-    return {name: str(int(item) if isinstance(item, bool) else item) for name, item in mapping(value).items()}
+    given = mapping(value)
+    if empty := [name for name, item in given.items() if item is None]:
+        raise Refusal(f"gives {empty[0]} no value")
+    return {name: text(int(item) if isinstance(item, bool) else item) for name, item in given.items()}
 
 
 def cpus(value: Any) -> str:
@@ -168,7 +176,7 @@ def base_url(value: Any) -> str:
     """An OpenAI base URL, which ends in the API version."""
     url = re.sub(r"(/(chat/)?completions)?/*$", "", text(value))
     url = url if "://" in url else f"http://{url}"
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
+    parts = re.fullmatch(r"https?://(?:[\w.-]+|\[[\da-fA-F:.]+\])(?::\d{1,5})?(/[^?#\s]*)?", url)
+    if not parts:
         raise Refusal("must be a URL such as http://host:8000, with any key in cpubench_api_key")
-    return url if re.search(r"/v\d\w*(/|$)", parts.path) else f"{url}/v1"
+    return url if re.search(r"/v\d\w*(/|$)", parts[1] or "") else f"{url}/v1"

@@ -71,7 +71,7 @@ def _lines(text: str, columns: Mapping[str, str]) -> list[str]:
 def _json(text: str, columns: Mapping[str, str]) -> Iterator[Any]:
     """One JSON value after another, which covers both a document and JSON Lines."""
     values = _values(text)
-    first = next(values, [])
+    first: Any = next(values, [])
     second = next(values, None)
     if second is not None:
         yield from (first, second)
@@ -118,9 +118,12 @@ def _table(text: str, columns: Mapping[str, str]) -> Iterator[dict[str, str]]:
         named = [mark for mark, cells in splits.items() if set(map(column_key, cells)) & set(_prompt_names(columns))]
         if named:
             separator = max(named, key=lambda mark: len(splits[mark]))
-            return _rows("\n".join(lines[number + 1 :]), splits[separator], separator, number + 1)
+            header = splits[separator]
+            if len(header) == 1:
+                separator = "\x1f"  # with one column nothing separates, so a comma is part of the prompt
+            return _rows("\n".join(lines[number + 1 :]), header, separator, number + 1)
     raise Refusal(
-        f"its header ({lines[0][:80]!r}) has no column named {' or '.join(_prompt_names(columns)[4:7] or [columns['prompt']])}. "
+        f"its header ({lines[0][:80]!r}) has no column named {columns.get('prompt', 'prompt, question or text')}. "
         "Name the right one, as in cpubench_dataset_columns: {prompt: NAME}"
     )
 
@@ -130,7 +133,8 @@ def _rows(body: str, header: list[str], separator: str, header_line: int) -> Ite
     for cells in reader:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise Refusal(
-                f"line {header_line + reader.line_num} has more cells than the header; quote text that holds {separator!r}"
+                f"line {header_line + reader.line_num} has more cells than the header; quote text that "
+                f"holds {separator!r}"
             )
         if cells != header:
             yield dict(zip(header, [*cells, *[""] * len(header)], strict=False))

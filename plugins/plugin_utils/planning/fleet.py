@@ -28,6 +28,10 @@ class Probed:
     info: Mapping[str, Any]
 
 
+def _filled(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in given.items() if value not in (None, "")}
+
+
 def run_folder(settings: Settings, run_id: str) -> Path:
     return Path(convert.local_path(settings.results_dir)) / run_id
 
@@ -44,8 +48,20 @@ def plan_fleet(
         raise Refusal(
             f"The inventory's dut group must hold 1 to {MOST_HOSTS} machines under test, and holds {len(duts)}."
         )
+    if question == "preflight":
+        question = next(
+            (Settings.parse(probed[name].given)[0] for name in duts if name in probed), Settings()
+        ).preflight
+    defaults = {"window": "adaptive"} if question == "capacity" else {}
+    fixed = {"repeats": 1} if question == "capacity" else {}
     hosts = {
-        name: Host(name, each.given, Settings.parse(each.given)[0], Topology.from_facts(each.topology), each.info)
+        name: Host(
+            name,
+            each.given,
+            Settings.parse(defaults | _filled(each.given) | fixed)[0],
+            Topology.from_facts(each.topology),
+            each.info,
+        )
         for name, each in probed.items()
     }
     problems: dict[str, tuple[str, ...]] = {

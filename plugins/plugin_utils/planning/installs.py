@@ -1,4 +1,7 @@
-"""What has to be on each host before measuring, and where it goes. Paths follow from content, so they are known in advance."""
+"""What has to be on each host before measuring, and where it goes.
+
+Paths follow from content, so they are known in advance.
+"""
 
 from __future__ import annotations
 

@@ -94,7 +94,8 @@ def _from_hub(name: str, token: str | None) -> Model | Refusal:
     except Exception as error:  # its HTTP client's errors share no base class with its own
         said = next(iter(str(error).strip().splitlines()), type(error).__name__).partition(" (Request ID")[0]
         return Refusal(
-            f"Cannot read {repo} from the hub: {said.rstrip('.')}. Check cpubench_model. A gated or private model needs "
+            f"Cannot read {repo} from the hub: {said.rstrip('.')}. Check cpubench_model. A gated or "
+            "private model needs "
             "cpubench_hf_token, a served name needs cpubench_tokenizer, and a folder needs its absolute path."
         )
     return Model(repo, revision, str(folder), sizes, local["config"], local["chat_template"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,8 @@ from .settings import Settings
 
 LOOPBACK = "127.0.0.1"
 _START_S = 90  # a guess at a server's start, until one has been timed
+_ADAPTIVE_S = 90  # guesses too
+_SEARCH_LEVELS = 6
 _BETWEEN_POINTS_S = 2
 
 
@@ -74,6 +76,7 @@ class Deployment:
     kv_cache_gib: int = 0
     max_tokens: int = 0
     prefix_cache: bool | None = None
+    most_running: int = 0  # requests at once on each server
 
     @property
     def cores(self) -> int | None:
@@ -123,7 +126,7 @@ class HostPlan:
     @property
     def sample_period_s(self) -> float:
         """Ten samples or more in a window, but no more often than keeps the server's /metrics work negligible."""
-        return min(5, max(0.5, self.settings.timing.measure_s / 10))
+        return 3 if self.settings.timing.precision else min(5, max(0.5, self.settings.timing.measure_s / 10))
 
     def url(self, port: int) -> str:
         return f"http://[{self.address}]:{port}" if ":" in self.address else f"http://{self.address}:{port}"
@@ -144,9 +147,11 @@ class Plan:
     datasets: Mapping[str, bytes]  # by digest
 
 
-def starts(points: list[Point] | tuple[Point, ...]) -> int:
+def starts(points: Sequence[Point]) -> int:
     return len({(point.deployment, point.repeat) for point in points if point.deployment.placement})
 
 
-def duration_s(points: list[Point] | tuple[Point, ...], start_s: float = _START_S) -> float:
-    return starts(points) * start_s + sum(point.load.window.total_s + _BETWEEN_POINTS_S for point in points)
+def duration_s(points: Sequence[Point], start_s: float = _START_S) -> float:
+    windows_s = (_ADAPTIVE_S if point.load.window.precision else point.load.window.total_s for point in points)
+    levels = (_SEARCH_LEVELS if point.load.targets else 1 for point in points)
+    return starts(points) * start_s + sum(n * (s + _BETWEEN_POINTS_S) for n, s in zip(levels, windows_s, strict=True))

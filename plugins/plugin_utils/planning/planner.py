@@ -5,30 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from math import ceil
 from pathlib import Path
 
-from ...module_utils import architecture, kv_cache
+from ...module_utils import architecture
 from ...module_utils.architecture import Architecture
 from ...module_utils.errors import Refusal
-from ...module_utils.load import SHARED_PREFIX, SHARED_PREFIXES, Load, Workload
+from ...module_utils.load import SHARED_PREFIX, Load, Workload
 from ...module_utils.placement import Placement, place
 from . import advice, checks, datasets, models, pairing, workloads
 from .models import Model
 from .plan import LOOPBACK, Deployment, Host, HostPlan, Point
-from .settings import Settings
+from .settings import QUESTIONS, Settings, targets
+from .sizing import Sizer
 
-PHASES = {
-    "preflight": (1,),
-    "baseline": (1,),
-    "realistic": (2,),
-    "production": (3,),
-    "methodology": (1, 2, 3),
-    "serve": (1,),
-}
 MOST_POINTS = 10_000  # for one host
-_OPEN_LOOP_STREAMS = 32  # the cache is sized for at least this many when arrivals set the concurrency
-_RETAINED_PREFIXES = 2  # phase 3 sizes the cache for this many times the requests in flight
 _LONGEST_FILE_TOKENS = 32_768
 _MARK_TOKENS = 32  # what a system message and its mark add to phase 3's requests
 
@@ -87,6 +77,7 @@ class Planner:
             )
         if not work and not self._problems:
             self._problems.append(f"Nothing is left to measure. {' '.join(dict.fromkeys(self._skipped))}")
+        deployments = tuple(deployment for deployment, loads in work)
         plan = HostPlan(
             host=self._host,
             loadgen=pair.loadgen,
@@ -94,7 +85,7 @@ class Planner:
             loadgen_runtime=loadgen_runtime,
             loadgen_settings=pair.loadgen_settings,
             address=address,
-            deployments=tuple(deployment for deployment, loads in work),
+            deployments=deployments,
             # A whole pass comes before the next, so that a slow hour shows as spread and not as one bad configuration.
             points=tuple(
                 Point(deployment, load, repeat)
@@ -104,7 +95,7 @@ class Planner:
                 if self._question != "serve"
             ),
             skipped=tuple(dict.fromkeys(self._skipped)),
-            advice=() if settings.endpoint else tuple(advice.about(self._host)),
+            advice=() if settings.endpoint else tuple(advice.about(self._host, deployments)),
         )
         if problems := list(dict.fromkeys([*self._problems, *checks.of_plan(plan)])):
             raise Refusal(*problems)
@@ -120,11 +111,17 @@ class Planner:
     def _workloads(self) -> list[tuple[Workload, bool]]:
         settings = self._settings
         found = []
-        for phase in PHASES[self._question]:
+        for phase in QUESTIONS[self._question]:
             for definition, by_name in workloads.definitions(settings.workloads):
+                # A search takes the user's own workload as it is written, with its spread.
+                varied = self._question == "capacity" and any(map(definition.get, workloads.SPREADS))
                 with self._noting():
                     form = workloads.form(
-                        definition, phase, settings.dataset, settings.dataset_columns, self._sources.complete
+                        definition,
+                        2 if varied else phase,
+                        settings.dataset,
+                        settings.dataset_columns,
+                        self._sources.complete,
                     )
                     if form:
                         found.append((form, by_name))
@@ -136,9 +133,16 @@ class Planner:
     def _find(self, name: str) -> Model:
         return self._sources.find_model(name, self._settings.hf_token, self._host.info["folders"])
 
-    def _loads(self, listed: list[Workload]) -> list[Load]:
+    def _loads(self, listed: list[Workload], ceiling: Callable[[Workload], int]) -> list[Load]:
         settings = self._settings
         window = settings.timing
+        if self._question == "capacity":  # only where each search starts
+            full, wanted = settings.mode == "offline", targets(settings.slo)
+            ceilings = {workload: ceiling(workload) for workload in listed}
+            return [
+                Load(workload, most if full else 1, None, window, settings.stagger, () if full else wanted, most)
+                for workload, most in ceilings.items()
+            ]
         return [
             Load(workload, concurrency, rate, window, settings.stagger)
             for workload in listed
@@ -154,11 +158,15 @@ class Planner:
         for workload, by_name in listed:
             needed = workload.longest_tokens + model.template_tokens + (_MARK_TOKENS if workload.dataset else 0)
             if context and workload.dataset and workload.dataset.kind != SHARED_PREFIX:
-                needed = min(needed, context)
+                least = workload.output.mean + model.template_tokens + 2 * _MARK_TOKENS
+                needed = max(least, min(needed, context))
             if not context or needed <= context:
                 fitting.append(replace(workload, longest_tokens=needed))
                 continue
-            said = f"{workload.name} ({workload.shape}) needs {needed:,} tokens, and {model.name} has a context of {context:,}."
+            said = (
+                f"{workload.name} ({workload.shape}) needs {needed:,} tokens, and {model.name} has a context "
+                f"of {context:,}."
+            )
             if by_name:
                 self._problems.append(f"{said} Change cpubench_workloads or cpubench_model.")
             else:
@@ -167,11 +175,11 @@ class Planner:
 
     def _endpoint(self, name: str, listed: list[tuple[Workload, bool]]) -> list[tuple[Deployment, list[Load]]]:
         tokenizer = self._find(self._settings.tokenizer or name)
-        if 3 in PHASES[self._question]:
+        if 3 in QUESTIONS[self._question]:
             self._skipped.append(
                 "An endpoint's prefix cache cannot be switched, so phase 3 runs once and shows no gain."
             )
-        loads = self._loads(self._fitting(listed, tokenizer, None))
+        loads = self._loads(self._fitting(listed, tokenizer, None), lambda workload: self._settings.max_concurrency)
         return [(Deployment(name, None, tokenizer, self._pair.remote_cpus()), loads)] if loads else []
 
     def _served(self, name: str, listed: list[tuple[Workload, bool]]) -> list[tuple[Deployment, list[Load]]]:
@@ -184,13 +192,14 @@ class Planner:
         if model is None or shape is None:
             return []
         tokenizer = self._find(self._settings.tokenizer) if self._settings.tokenizer else model
-        loads = self._loads(self._fitting(listed, model, shape.context_tokens))
+        fitting = self._fitting(listed, model, shape.context_tokens)
         work = []
-        for placement in placements if loads else ():
-            cache = max(
-                (_cache_for(load, shape, placement, self._settings) for load in loads),
-                key=lambda each: each.needed_gib,
-            )
+        for placement in placements:
+            sizer = Sizer(model, shape, placement, self._host.topology, self._settings)
+            if not (loads := self._loads(fitting, sizer.ceiling)):
+                continue
+            cache = max(map(sizer.cache_for, loads), key=lambda each: each.needed_gib)
+            self._problems += checks.of_cache(sizer, loads)
             uncached = Deployment(
                 name=model.name,
                 model=model,
@@ -201,6 +210,7 @@ class Planner:
                 kv_cache_gib=self._settings.kv_cache_gib or cache.gib_per_worker,
                 max_tokens=max(load.workload.longest_tokens for load in loads),
                 prefix_cache=False,
+                most_running=max(map(sizer.streams_per_server, loads)),
             )
             work.append((uncached, loads))
             if real := [load for load in loads if load.workload.phase == 3]:
@@ -212,16 +222,8 @@ class Planner:
         if shape:
             wishes = replace(wishes, attention_heads=shape.attention_heads, kv_heads=shape.kv_heads)
         by_cores = {}
-        for cores in self._settings.server_cores or [None]:
+        for cores in [*self._settings.server_cores] or (None,):
             with self._noting():
                 placement = place(self._host.topology, replace(wishes, server_cores=cores))
                 by_cores[len(placement.server_cpus)] = placement
         return list(by_cores.values())
-
-
-def _cache_for(load: Load, shape: Architecture, placement: Placement, settings: Settings) -> kv_cache.CacheSize:
-    requests = load.concurrency or max([_OPEN_LOOP_STREAMS, *settings.concurrency])
-    requests = ceil(requests / len(placement.servers))
-    if load.workload.phase == 3:
-        requests = max(requests * _RETAINED_PREFIXES, requests + SHARED_PREFIXES)
-    return kv_cache.size(shape, load.workload.longest_tokens, requests, len(placement.servers[0].ranks), settings.dtype)

@@ -36,9 +36,11 @@ def brief(plan: HostPlan) -> Iterator[str]:
 def in_full(run: Plan, plan: HostPlan) -> Iterator[str]:
     topology = plan.host.topology
     sockets = len({core.socket for core in topology.cores})
+    yield f"Checking {run.question}.yml; cpubench_preflight names another playbook."
     yield from brief(plan)
     yield (
-        f"  {plan.host.info['hardware']['cpu_model']}: {counted(sockets, 'socket')}, {counted(len(topology.cores), 'core')}, "
+        f"  {plan.host.info['hardware']['cpu_model']}: {counted(sockets, 'socket')}, "
+        f"{counted(len(topology.cores), 'core')}, "
         f"{counted(len(topology.nodes), 'NUMA node')}; {' '.join(topology.isa)}"
     )
     for deployment in plan.deployments:
@@ -59,7 +61,10 @@ def _deployment(run: Plan, plan: HostPlan, deployment: Deployment) -> Iterator[s
     if placement is None or cache is None:
         yield f"  {deployment.name}: {ISOLATION['unverified']}; {load}"
         return
-    yield f"  {deployment.name}: {counted(deployment.cores or 0, 'core')}, {placement.layout}, {ISOLATION[placement.isolation]}; {load}"
+    yield (
+        f"  {deployment.name}: {counted(deployment.cores or 0, 'core')}, {placement.layout}, "
+        f"{ISOLATION[placement.isolation]}; {load}"
+    )
     yield from (f"    {line}" for line in _drawing(plan, placement))
     yield from (f"    - {reason}" for reason in placement.reasons)
     yield "    KV cache:"

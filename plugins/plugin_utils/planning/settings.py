@@ -1,4 +1,7 @@
-"""Every `cpubench_*` variable: its default, its conversion and its documentation. docs/variables.md is made from this."""
+"""Every `cpubench_*` variable: its default, its conversion and its documentation.
+
+docs/variables.md is made from this.
+"""
 
 from __future__ import annotations
 
@@ -13,13 +16,21 @@ from ...module_utils.conversations import COLUMNS
 from ...module_utils.errors import Refusal
 from ...module_utils.isolation import ISOLATIONS, LAYOUTS, Wishes
 from ...module_utils.kv_cache import DTYPE_BYTES
-from ...module_utils.load import MOST_STREAMS, STANDARD, Window
+from ...module_utils.load import ADAPTIVE, MOST_STREAMS, STANDARD, Target, Window
 from ..engines import ENGINES
 from . import convert
 from .convert import arguments, boolean, choice, cpus, number, record, several, text, whole
 from .workloads import Entry, entries
 
 PREFIX = "cpubench_"
+QUESTIONS = {  # each playbook that plans, with the phases that it measures
+    "baseline": (1,),
+    "realistic": (2,),
+    "production": (3,),
+    "methodology": (1, 2, 3),
+    "capacity": (1,),
+    "serve": (1,),
+}
 LIMITS = {
     "other_work_cores": 0.1,
     "steal_percent": 10,
@@ -32,6 +43,8 @@ LIMITS = {
     "short_output_percent": 5,
     "remote_memory_percent": 5,
 }
+PRECISION = {"output_tokens_per_s": 2, "itl_ms": 3, "tpot_ms": 3, "e2e_s": 5, "ttft_ms": 10}
+_TARGET = re.compile(r"(ttft_ms|tpot_ms|itl_ms|e2e_s)(?:_mean|_p(\d\d(?:\.\d+)?))?")
 _DAY_S = 86_400
 _timed_window = record(
     {"warmup": number(0, _DAY_S), "measure": number(1, _DAY_S), "cooldown": number(0, _DAY_S)}, required=("measure",)
@@ -40,12 +53,28 @@ _timed_window = record(
 
 def _window(value: Any) -> str | dict[str, float]:
     if isinstance(value, str) and not re.search(r"[=:]", value):
-        return choice(STANDARD.name)(value)
+        return choice(STANDARD.name, ADAPTIVE)(value)
     return {"warmup": STANDARD.warmup_s, "measure": 0, "cooldown": 0} | _timed_window(value)
 
 
 def _limits(value: Any) -> dict[str, float]:
     return LIMITS | record(dict.fromkeys(LIMITS, number(0, 1e6)))(value)
+
+
+def _precision(value: Any) -> dict[str, float]:
+    return PRECISION | record(dict.fromkeys(PRECISION, number(0.1, 100)))(value)
+
+
+def _slo(value: Any) -> dict[str, float]:
+    given = {name.strip().lower(): limit for name, limit in convert.mapping(value).items()}
+    if unknown := [name for name in given if not _TARGET.fullmatch(name)] or ([] if given else ["nothing"]):
+        raise Refusal(f"names {unknown[0]}. Use ttft_ms, tpot_ms, itl_ms or e2e_s, or a percentile such as ttft_ms_p95")
+    return {name: number(0.001, 1e7)(limit) for name, limit in given.items()}
+
+
+def targets(slo: Mapping[str, float]) -> tuple[Target, ...]:
+    found = ((_TARGET.findall(name)[0], limit) for name, limit in slo.items())
+    return tuple(Target(metric, float(percent) if percent else None, limit) for (metric, percent), limit in found)
 
 
 def _variable(section: str, converter: convert.Converter[Any], default: Any, doc: str, **traits: bool) -> Any:
@@ -54,7 +83,10 @@ def _variable(section: str, converter: convert.Converter[Any], default: Any, doc
     return field(default_factory=lambda: None if default is None else converter(default), metadata=metadata, repr=False)
 
 
-_WORK, _PLACE, _SERVER, _HOSTS, _RESULTS = "The work", "Placement", "The server", "Hosts", "Results"
+_WORK, _CAPACITY, PLACEMENT = "The work", "Capacity and cost", "Placement"
+_SERVER, _HOSTS, _RESULTS = "The server", "Hosts", "Results"
+_price = number(1e-6, 1e9)
+_gpu = record({"price_per_hour": _price, "output_tokens_per_s": _price}, ("price_per_hour", "output_tokens_per_s"))
 
 
 @dataclass(frozen=True)
@@ -69,11 +101,15 @@ class Settings:
     rate: list[float] = _variable(_WORK, several(number(0.001, 10_000)), [],
         "Poisson arrivals a second. Each adds an open-loop point to phase 2.")
     window: str | dict[str, float] = _variable(_WORK, _window, STANDARD.name,
-        "`standard`, or `{warmup, measure, cooldown}` in seconds.")
+        "`standard`, `adaptive`, or `{warmup, measure, cooldown}` in seconds. `capacity.yml` defaults to `adaptive`.")
+    precision: dict[str, float] = _variable(_WORK, _precision, {},
+        "The 95% intervals, in percent, at which an [adaptive window](method.md#adaptive-windows) closes.")
     stagger: bool = _variable(_WORK, boolean, True,
         "Spread the streams evenly over a request's duration. `false` gives the lockstep of most published figures.")
     repeats: int = _variable(_WORK, whole(1, 100), 3,
-        "Passes, each on a freshly started server.")
+        "Passes, each on a freshly started server. `capacity.yml` makes one.")
+    preflight: str = _variable(_WORK, choice(*QUESTIONS), "baseline",
+        "The playbook that `preflight.yml` checks.", incidental=True)
     dataset: str | None = _variable(_WORK, convert.hub_id_or_path, None,
         "Phase 3: a file on the controller, a hub data set as `id[:subset[:split]]`, or `shared_prefix`. "
         "By default each workload has its own.")
@@ -82,29 +118,45 @@ class Settings:
     tokenizer: str | None = _variable(_WORK, convert.hub_id_or_path, None,
         "The tokenizer that prompts are measured with, for a served name that is no hub id. By default the model's.")
 
-    isolation: str = _variable(_PLACE, choice(*ISOLATIONS), "auto",
+    slo: dict[str, float] = _variable(_CAPACITY, _slo, "{tpot_ms: 100}",
+        "Targets for `ttft_ms`, `tpot_ms`, `itl_ms` or `e2e_s`: the mean, or a percentile as in `ttft_ms_p95`.")
+    search: str = _variable(_CAPACITY, choice("concurrency", "rate"), "concurrency",
+        "What `capacity.yml` raises: `concurrency`, or the `rate` of Poisson arrivals.")
+    mode: str = _variable(_CAPACITY, choice("online", "offline"), "online",
+        "`offline` gives the server its batch settings, and `capacity.yml` then keeps it full, with no latency target.")
+    max_concurrency: int = _variable(_CAPACITY, whole(1, MOST_STREAMS), 256,
+        ("The most simultaneous requests that `capacity.yml` tries. The cache is sized for them, as far "
+        "as memory allows."))
+    price_per_hour: float | None = _variable(_CAPACITY, _price, None,
+        "What the whole host costs an hour, in any currency.")
+    users: int | None = _variable(_CAPACITY, whole(1, 10**9), None,
+        "Simultaneous users to count servers for.")
+    gpu: dict[str, float] | None = _variable(_CAPACITY, _gpu, None,
+        "A GPU server to compare cost with, as `{price_per_hour, output_tokens_per_s}`.")
+
+    isolation: str = _variable(PLACEMENT, choice(*ISOLATIONS), "auto",
         "`node`, `socket` or `cores`. `auto` takes the strongest that the inventory allows.")
-    layout: str = _variable(_PLACE, choice(*LAYOUTS), "auto",
+    layout: str = _variable(PLACEMENT, choice(*LAYOUTS), "auto",
         "`single`, `tensor_parallel` or `replicas`.")
-    server_socket: int | None = _variable(_PLACE, whole(0, 63), None,
+    server_socket: int | None = _variable(PLACEMENT, whole(0, 63), None,
         "The socket under test, numbered as `lscpu` does. By default the last.")
-    server_cores: list[int] = _variable(_PLACE, several(whole(1, cpulist.MAX_CPUS)), [],
+    server_cores: list[int] = _variable(PLACEMENT, several(whole(1, cpulist.MAX_CPUS)), [],
         "Physical cores for the server, counting reserved ones. A list sweeps. By default all that are available.")
-    server_cpus: str | None = _variable(_PLACE, cpus, None,
+    server_cpus: str | None = _variable(PLACEMENT, cpus, None,
         "The CPUs to lay the server over, as a kernel CPU list.")
-    loadgen_cpus: str | None = _variable(_PLACE, cpus, None,
+    loadgen_cpus: str | None = _variable(PLACEMENT, cpus, None,
         "The load generator's CPUs, as a kernel CPU list.")
-    allow_shared_cpus: bool = _variable(_PLACE, boolean, False,
+    allow_shared_cpus: bool = _variable(PLACEMENT, boolean, False,
         "Let those two lists overlap, and other runs share the cores. Results are then marked as not isolated.")
-    tensor_parallel: int | None = _variable(_PLACE, whole(1, 1024), None,
+    tensor_parallel: int | None = _variable(PLACEMENT, whole(1, 1024), None,
         "Ranks in each server. They may share a node.")
-    replicas: int | None = _variable(_PLACE, whole(1, 256), None,
+    replicas: int | None = _variable(PLACEMENT, whole(1, 256), None,
         "Independent servers behind HAProxy.")
-    reserved_cores: int | None = _variable(_PLACE, whole(0, 64), None,
+    reserved_cores: int | None = _variable(PLACEMENT, whole(0, 64), None,
         "Cores of each rank left to the server's other processes. By default one, where a rank has two or more.")
-    kv_cache_gib: int | None = _variable(_PLACE, whole(1, 65_536), None,
+    kv_cache_gib: int | None = _variable(PLACEMENT, whole(1, 65_536), None,
         "The KV cache of each worker. By default sized for the longest workload at the highest concurrency.")
-    limits: dict[str, float] = _variable(_PLACE, _limits, {},
+    limits: dict[str, float] = _variable(PLACEMENT, _limits, {},
         "Other thresholds for the [guards](method.md#guards).")
 
     engine: str = _variable(_SERVER, choice(*ENGINES), "vllm",
@@ -152,7 +204,8 @@ class Settings:
     home: str = _variable(_HOSTS, text, "~/.cache/cpubench",
         "Where each host keeps venvs, weights and the compile cache.", incidental=True)
     environment: dict[str, str] = _variable(_HOSTS, convert.environment, {},
-        "Proxy, mirror and certificate variables for installs, downloads and GuideLLM.", secret=True)
+        "Proxy, mirror and certificate variables for installs, downloads and GuideLLM. "
+        "Only `prepare_host.yml` puts them on a command line.", secret=True)
     purge: bool = _variable(_HOSTS, boolean, False,
         "`teardown.yml`: also remove the venvs, weights and compile caches.", incidental=True)
 
@@ -170,7 +223,10 @@ class Settings:
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> tuple[Settings, list[str]]:
-        """The settings, with defaults in place of bad values, and every problem found. Names come without the prefix."""
+        """The settings, with defaults in place of bad values, and every problem found.
+
+        Names come without the prefix.
+        """
         values: dict[str, Any] = {"hf_token": os.environ.get("HF_TOKEN") or None}
         problems = []
         for name, value in given.items():
@@ -190,10 +246,12 @@ class Settings:
 
     @property
     def timing(self) -> Window:
+        if self.window == ADAPTIVE:
+            return Window(ADAPTIVE, 0, STANDARD.measure_s, 0, tuple(self.precision.items()))
         if isinstance(self.window, str):
             return STANDARD
-        seconds = [self.window[part] for part in ("warmup", "measure", "cooldown")]
-        return Window("+".join(f"{part:g}" for part in seconds) + " s", *seconds)
+        warmup, measure, cooldown = (self.window[part] for part in ("warmup", "measure", "cooldown"))
+        return Window(f"{warmup:g}+{measure:g}+{cooldown:g} s", warmup, measure, cooldown)
 
     def wishes(self, isolation: str) -> Wishes:
         shared = ("layout", "server_socket", "allow_shared_cpus", "tensor_parallel", "replicas", "reserved_cores")

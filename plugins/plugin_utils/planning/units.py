@@ -81,6 +81,8 @@ class Units:
                 max_tokens=deployment.max_tokens,
                 prefix_cache=bool(deployment.prefix_cache),
                 cache_dir=f"{plan.host.info['home']}/cache" if native else "/cpubench-cache",
+                offline=settings.mode == "offline",
+                most_running=deployment.most_running,
                 keyed=self.keyed,
             )
             name = f"server{index}"
@@ -99,9 +101,7 @@ class Units:
                 options=[*plan.engine.container_options, f"--volume={CACHE_VOLUME}:{launch.cache_dir}"],
                 mounts=dict.fromkeys([*(deployment.model.mounts or [model_path]), *bundle.values()], "ro"),
             )
-            units.append(
-                _contained(name, container, arguments, env, [API_KEY] * self.keyed, self.placement.housekeeping_cpus)
-            )
+            units.append(_contained(name, container, arguments, env, [API_KEY] * self.keyed))
         return units
 
     def balancer(self) -> Unit:
@@ -116,7 +116,7 @@ class Units:
             options=["--entrypoint=haproxy", _as_folder_owner(plan.host, plan.runtime)],
             mounts={self.server_folder: "ro"},
         )
-        return _contained("balancer", container, arguments, {}, [], cpus)
+        return _contained("balancer", container, arguments, {}, [])
 
     def balancer_config(self) -> str:
         plan = self.plan
@@ -166,7 +166,7 @@ class Units:
             mounts={self.driver_folder: "rw", bundle: "ro"},
         )
         env = {"PYTHONPATH": bundle, "HOME": self.driver_folder, "USER": "cpubench"}
-        return _contained("guidellm", container, arguments, env, secret_names, cpus)
+        return _contained("guidellm", container, arguments, env, secret_names)
 
     def _bundle(self, host: Host) -> str:
         return installs.bundle_path(host, self.run.bundle.name)
@@ -179,15 +179,11 @@ class Units:
 
 
 def _contained(
-    name: str,
-    container: Container,
-    arguments: list[str],
-    env: Mapping[str, str],
-    secrets: Sequence[str],
-    client_cpus: frozenset[int],
+    name: str, container: Container, arguments: list[str], env: Mapping[str, str], secrets: Sequence[str]
 ) -> Unit:
+    """The client gets the container's own CPUs: on newer kernels a container inherits any narrower affinity."""
     return Unit(
-        name, container.command(arguments, env, secrets), client_cpus, container=(container.runtime, container.name)
+        name, container.command(arguments, env, secrets), container.cpus, container=(container.runtime, container.name)
     )
 
 

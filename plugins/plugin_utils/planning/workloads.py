@@ -16,6 +16,7 @@ from ...module_utils.load import SHARED_PREFIX, Dataset, Length, Workload
 from . import convert
 
 Entry = str | dict[str, Any]
+SPREADS = ("prompt_tokens_stdev", "output_tokens_stdev")
 MOST_TOKENS = 2**20
 _HUB_CONVERSATION_TOKENS = 4096  # a hub data set is not seen until the run, so longer conversations are cut to this
 
@@ -63,8 +64,7 @@ def definitions(listed: list[Entry]) -> list[tuple[dict[str, Any], bool]]:
         found = {name: ({**each, "name": name}, False) for name, each in catalogue().items() if not each.get("vendor")}
     for entry in listed:
         if isinstance(entry, dict):
-            varies = entry.get("prompt_tokens_stdev") or entry.get("output_tokens_stdev")
-            found[entry["name"]] = ({**entry, "variable": entry if varies else None}, True)
+            found[entry["name"]] = ({**entry, "variable": entry if any(map(entry.get, SPREADS)) else None}, True)
         elif entry != "all":
             found[entry] = ({**catalogue()[entry], "name": entry}, True)
     return list(found.values())

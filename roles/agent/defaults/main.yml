@@ -1,2 +1,3 @@
 ---
 agent_software: []
+agent_environment: {}

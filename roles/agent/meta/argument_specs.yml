@@ -17,3 +17,7 @@ argument_specs:
         type: list
         elements: dict
         default: []
+      agent_environment:
+        description: Proxy, mirror and certificate variables for the downloads.
+        type: dict
+        default: {}

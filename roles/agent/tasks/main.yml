@@ -10,6 +10,7 @@
     venv: "{{ item.venv }}"
     python: "{{ item.python }}"
     packages: "{{ item.packages }}"
+    environment: "{{ agent_environment | to_json }}"
   loop: "{{ agent_software }}"
   loop_control:
     label: "{{ item.venv }}"

@@ -9,3 +9,7 @@ argument_specs:
         type: list
         elements: dict
         required: true
+      guidellm_environment:
+        description: Proxy, mirror and certificate variables for the downloads.
+        type: dict
+        default: {}

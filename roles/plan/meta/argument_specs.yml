@@ -9,7 +9,7 @@ argument_specs:
       plan_question:
         description: The playbook to plan for.
         type: str
-        choices: [preflight, baseline, realistic, production, methodology, serve]
+        choices: [preflight, baseline, realistic, production, methodology, capacity, serve]
         default: preflight
   settings:
     short_description: Only read the settings

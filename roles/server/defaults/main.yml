@@ -2,3 +2,4 @@
 server_software: []
 server_models: []
 server_hf_token: ""
+server_environment: {}

@@ -19,3 +19,7 @@ argument_specs:
         type: str
         default: ""
         no_log: true
+      server_environment:
+        description: Proxy, mirror and certificate variables for the downloads.
+        type: dict
+        default: {}

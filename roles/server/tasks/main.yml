@@ -7,6 +7,7 @@
     python: "{{ item.python | default(omit) }}"
     packages: "{{ item.packages | default(omit) }}"
     remove: "{{ item.remove | default(omit) }}"
+    environment: "{{ server_environment | to_json }}"
   loop: "{{ server_software }}"
   loop_control:
     label: "{{ item.image | default(item.venv) }}"
@@ -20,6 +21,7 @@
     dest: "{{ item.dest }}"
     python: "{{ item.python }}"
     token: "{{ server_hf_token | default(omit, true) }}"
+    environment: "{{ server_environment | to_json }}"
   loop: "{{ server_models }}"
   loop_control:
     label: "{{ item.repo }}"

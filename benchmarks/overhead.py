@@ -1,0 +1,58 @@
+"""The time that a repeated run spends outside its windows, and the token rate that one core of load
+generator can follow.
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+from support.lab import Lab, endpoint, stand_in_variables
+
+WINDOW = {"warmup": 1, "measure": 2}
+
+
+def outside_windows_s(lab: Lab, points: int) -> float:
+    """The stand-in starts at once, so this includes GuideLLM's start, which a real server's would hide."""
+    began = time.perf_counter()
+    run = lab.run(
+        "baseline",
+        cpubench_concurrency=list(range(1, points + 1)),
+        cpubench_run_id=f"run{time.time_ns()}",
+        **stand_in_variables(),
+    )
+    assert run.code == 0, run
+    return time.perf_counter() - began - points * sum(WINDOW.values())
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        lab = Lab(Path(folder))
+        lab.variables["cpubench_window"] = WINDOW
+        dummy, one, six = (outside_windows_s(lab, points) for points in (1, 1, 6))  # the first may install
+        print(
+            f"A run spends {one - (six - one) / 5:.1f} s outside its windows, and {(six - one) / 5:.1f} s "
+            "more for each point."
+        )
+        lab.variables |= {
+            "cpubench_window": {"warmup": 3, "measure": 5},
+            "cpubench_workloads": [{"prompt_tokens": 32, "output_tokens": 128}],
+        }
+        with endpoint(ttft_s=0.02, itl_s=0.02) as url:
+            run = lab.run(
+                "baseline", cpubench_endpoint=url, cpubench_loadgen_cpus="0", cpubench_concurrency="32,64,128,256"
+            )
+        for point in run.points:
+            client, row = (
+                point["client"],
+                next(row for row in run.rows if row["concurrency"] == str(point["load"]["concurrency"])),
+            )
+            verdict = (
+                f"ITL P50 {row['itl_ms_p50']} ms and P99 {row['itl_ms_p99']} ms, of a true 20"
+                if point["valid"]
+                else point["reasons"][0]
+            )
+            print(f"{client['output_tokens_per_s']:.0f} tokens/s on one core: {verdict}")
+
+
+if __name__ == "__main__":
+    main()

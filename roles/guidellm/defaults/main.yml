@@ -1,0 +1,2 @@
+---
+guidellm_environment: {}

@@ -1,0 +1,179 @@
+"""A stand-in for `vllm serve`, with known timings and faults on request. It needs only Python.
+
+It takes vLLM's arguments and binds its workers from vLLM's variables. `--behave` takes Behaviour's fields as JSON.
+"""
+
+import argparse
+import asyncio
+import ctypes
+import json
+import os
+import signal
+import sys
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+SET_NAME, SET_DEATH_SIGNAL, SET_MEMPOLICY, BIND = 15, 1, 238, 2
+BLOCK_CHARACTERS = 64
+
+
+@dataclass
+class Behaviour:
+    ttft_s: float = 0.2
+    itl_s: float = 0.02
+    itl_per_stream_s: float = 0  # more for each other running request
+    stall_s: float = 0  # once in every request
+    tokens_a_chunk: int = 1
+    fail_every: int = 0  # an error inside every nth stream
+    most_tokens: int = 10**9  # as if it ignored ignore_eos
+    others_tokens: int = 0  # counted with each request, as if someone else were calling
+    die_after: int = 0  # requests
+    hang_after: int = 0
+    crash_at_start: str = ""
+    ignore_binding: bool = False
+    memory_node: int = -1
+    like_ovms: bool = False  # routes under /v3, no running usage and no metrics
+    key: str = os.environ.get("CPUBENCH_API_KEY", "")
+    record: str = ""  # a file for the body of every request
+
+
+def parse_cpus(text):
+    return [cpu for part in text.split(",") for cpu in range(int(part.split("-")[0]), int(part.split("-")[-1]) + 1)]
+
+
+def start_worker(cpus, behave):
+    if os.fork():
+        return
+    libc = ctypes.CDLL(None)
+    libc.prctl(SET_DEATH_SIGNAL, signal.SIGKILL)
+    libc.prctl(SET_NAME, b"VLLM::Worker")
+    if not behave.ignore_binding:
+        os.sched_setaffinity(0, cpus)
+    own_node = int(next(Path(f"/sys/devices/system/cpu/cpu{cpus[0]}").glob("node*")).name[4:])
+    mask = ctypes.c_ulong(1 << (own_node if behave.memory_node < 0 else behave.memory_node))
+    libc.syscall(SET_MEMPOLICY, BIND, ctypes.byref(mask), 64)
+    weights = b"w" * 2**28
+    while weights:
+        time.sleep(60)
+
+
+class Server:
+    def __init__(self, options):
+        self.options, self.behave = options, options.behave
+        self.counts = Counter()
+        self.cached = set()
+
+    async def handle(self, reader, writer):
+        try:
+            head = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
+            headers = {name.lower(): value for name, dummy, value in (line.partition(": ") for line in head[1:])}
+            body = json.loads(await reader.readexactly(int(headers.get("content-length", 0))) or "{}")
+            await self.route(head[0].split()[1], headers, body, writer)
+        except (ConnectionError, asyncio.IncompleteReadError):
+            pass
+        finally:
+            writer.close()
+
+    async def route(self, path, headers, body, writer):
+        def answer(status, text=""):
+            writer.write(f"HTTP/1.1 {status} X\r\nConnection: close\r\n\r\n{text}".encode())
+
+        behave = self.behave
+        running_usage = body.get("stream_options", {}).get("continuous_usage_stats")
+        if path == "/health":
+            answer(200)
+        elif behave.key and headers.get("authorization") != f"Bearer {behave.key}":
+            answer(401, "wrong key")
+        elif path == "/metrics" and not behave.like_ovms:
+            answer(200, self.metrics())
+        elif not (path.startswith("/v3" if behave.like_ovms else "/v1") and path.endswith("/completions")):
+            answer(404)
+        elif behave.like_ovms and running_usage:
+            answer(400, "continuous_usage_stats is not supported")
+        else:
+            answer(200)
+            self.counts["num_requests_running"] += 1
+            try:
+                await self.stream(body, running_usage, writer)
+            finally:
+                self.counts["num_requests_running"] -= 1
+
+    async def stream(self, body, running_usage, writer):
+        behave, counts = self.behave, self.counts
+        due = began = time.monotonic()
+        counts["requests"] += 1
+        number = counts["requests"]
+        if behave.record:
+            with open(behave.record, "a") as file:
+                print(json.dumps({"cache": self.options.enable_prefix_caching, "time": time.time(), **body}), file=file)
+        if number == behave.die_after:
+            sys.exit("RuntimeError: the stand-in died on request")
+        prompt = json.dumps(body.get("messages", body.get("prompt")))
+        total = min(behave.most_tokens, body.get("max_completion_tokens") or body["max_tokens"])
+        due += behave.ttft_s * (1 - self.hit_share(prompt))
+        usage = {"prompt_tokens": len(prompt) // 4, "completion_tokens": 0}
+
+        async def send(data):
+            writer.write(f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode())
+            await writer.drain()
+
+        for token in range(1, total + 1):
+            await asyncio.sleep(10**6 if 0 < behave.hang_after <= counts["requests"] else due - time.monotonic())
+            if token == 1:
+                counts.update(time_to_first_token_seconds_count=1, time_to_first_token_seconds_sum=due - began)
+                counts["generation_tokens_total"] += behave.others_tokens
+            if behave.fail_every and number % behave.fail_every == 0 and token == 3:
+                return await send({"error": {"message": "the engine failed"}})
+            counts["generation_tokens_total"] += 1
+            usage["completion_tokens"] = token
+            if (token - 1) % behave.tokens_a_chunk == 0 or token == total:
+                await send(
+                    {
+                        "choices": [{"text": " a", "delta": {"content": " a"}}],
+                        **({"usage": usage} if running_usage else {}),
+                    }
+                )
+            due += behave.itl_s + behave.itl_per_stream_s * (counts["num_requests_running"] - 1)
+            due += behave.stall_s * (token == total // 2)
+        await send({"choices": [], "usage": usage})
+        return await send("[DONE]")
+
+    def hit_share(self, prompt):
+        if not self.options.enable_prefix_caching:
+            return 0
+        prefixes = [hash(prompt[:end]) for end in range(BLOCK_CHARACTERS * 2, len(prompt), BLOCK_CHARACTERS)]
+        hits = sum(prefix in self.cached for prefix in prefixes) * BLOCK_CHARACTERS
+        self.cached.update(prefixes)
+        self.counts.update(prefix_cache_queries_total=len(prompt), prefix_cache_hits_total=hits)
+        return hits / len(prompt)
+
+    def metrics(self):
+        always = ("generation_tokens_total", "num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
+        lines = [f'vllm:{name}{{engine="0"}} {self.counts[name]}' for name in {*always, *self.counts}]
+        cache = f'block_size="128",num_gpu_blocks="100000",enable_prefix_caching="{self.options.enable_prefix_caching}"'
+        return "\n".join([*lines, f"vllm:cache_config_info{{{cache}}} 1.0", ""])
+
+
+async def serve(options):
+    async with await asyncio.start_server(Server(options).handle, options.host, options.port, backlog=4096) as server:
+        await server.serve_forever()
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int)
+    parser.add_argument("--enable-prefix-caching", action="store_true")
+    parser.add_argument("--behave", type=lambda text: Behaviour(**json.loads(text)), default=Behaviour())
+    options = parser.parse_known_args()[0]
+    if options.behave.crash_at_start:
+        sys.exit(options.behave.crash_at_start)
+    for cpus in filter(None, os.environ.get("VLLM_CPU_OMP_THREADS_BIND", "").split("|")):
+        start_worker(parse_cpus(cpus), options.behave)
+    asyncio.run(serve(options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,107 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+from ansible_collections.cpubench.llm.plugins.module_utils.distribution import Distribution
+from ansible_collections.cpubench.llm.plugins.module_utils.load import Target
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.search import Reading, Search, bracket, next_level
+from ansible_collections.cpubench.llm.plugins.plugin_utils.results import capacity, economics
+from hypothesis import given
+from hypothesis import strategies as st
+from support.machines import machine, plan_of, probed
+from support.records import point, stored
+
+
+def searched(strain, ceiling=256):
+    readings = [Reading(1, strain(1))]
+    while level := next_level(readings, ceiling):
+        assert level not in {each.level for each in readings}
+        readings.append(Reading(level, strain(level)))
+    return readings
+
+
+@given(st.floats(0.05, 0.9), st.integers(2, 250), st.floats(0.85, 1.15))
+def test_nearly_linear_latency_takes_at_most_seven_levels(alone, limit, bend):
+    readings = searched(lambda level: alone + (1 - alone) * ((level - 1) / (limit - 0.5)) ** bend)
+    low, high = bracket(readings)
+    assert 0.97 * limit - 1 < low.level <= limit
+    assert len(readings) <= 7
+
+
+@given(st.integers(1, 255), st.integers(0, 99))
+def test_a_cliff_and_noise_still_end_with_a_tight_bracket(limit, seed):
+    chance = random.Random(seed)
+    readings = searched(lambda level: chance.gauss(0.3, 0.01) if level <= limit else chance.choice([math.inf, 5]))
+    low, high = bracket(readings)
+    assert low.level <= limit < high.level <= low.level + max(1, 0.03 * low.level)
+    assert len(readings) <= 20
+
+
+def level(users, tpot_ms, ceiling=256, ttft_ms=500, rate=None):
+    made = point(
+        10 * users, users, client={"tpot_ms": Distribution.of([tpot_ms] * 9), "ttft_ms": Distribution.of([ttft_ms] * 9)}
+    )
+    load = replace(made.load, targets=(Target("tpot_ms", None, 100),), ceiling=ceiling)
+    return replace(
+        made, load=replace(load, concurrency=None, rate_per_s=rate) if rate else load, precision_percent={"tpot_ms": 3}
+    )
+
+
+@pytest.mark.parametrize(
+    ("levels", "users", "said"),
+    [
+        ([(1, 120)], 0, "even one user misses the mean TPOT of 100 ms"),
+        (
+            [(1, 50), (4, 90), (5, 110)],
+            4,
+            "With 5 at once it fails on the mean TPOT of 100 ms. Each user gets 11.1 tokens/s, below reading",
+        ),
+        ([(1, 50), (4, 99), (5, 110)], 4, "within its interval of the target"),
+        ([(1, 20, 5), (5, 50, 5)], 5, "Memory, not latency, is the limit"),
+        ([(1, 20), (4, 50), (5, 50, 256, 9000)], 4, "fails on requests queueing"),
+        ([(1, 20)], None, "The search did not finish"),
+    ],
+)
+def test_conclusions(tmp_path, levels, users, said):
+    [found] = capacity.capacities(stored(tmp_path, [level(*each) for each in levels]))
+    assert capacity.columns(found)["max_concurrency"] == users
+    assert said in capacity.finding(found)
+
+
+def test_a_search_over_rates_starts_from_one_users_pace():
+    points = [level(1, 20)]  # whose requests take 2 s
+    while load := Search(points, by_rate=True).next_load():
+        points.append(level(1, 20 + 16 * load.rate_per_s, rate=load.rate_per_s))
+    assert points[1].load.rate_per_s == 0.5
+    assert max(each.load.rate_per_s for each in points[1:] if each.client.tpot_ms.mean <= 100) == pytest.approx(
+        5, rel=0.03
+    )
+
+
+def test_costs_charge_the_whole_host_and_label_the_share(tmp_path):
+    prices = {"price_per_hour": 1.44, "users": 9, "gpu": "price_per_hour=4,output_tokens_per_s=1000"}
+    [found] = capacity.capacities(stored(tmp_path, [level(1, 50), level(4, 90), level(5, 110)], **prices))
+    row = capacity.columns(found)
+    names = (
+        "cost_per_million_tokens",
+        "host_share",
+        "cost_per_million_tokens_pro_rata",
+        "servers_needed",
+        "gpu_break_even_tokens_per_s",
+    )
+    assert [row[name] for name in names] == pytest.approx([10, 0.5, 5, 3, 80])
+    assert "Only 50% of its cores were measured" in capacity.finding(found)
+
+
+def test_a_gpu_that_is_always_or_never_cheaper():
+    assert economics.gpu_break_even(2, 100, 1, 100) == 0
+    assert economics.gpu_break_even(1, 100, 5, 200) is None
+
+
+@pytest.mark.parametrize(("gib", "ceiling"), [(64, 256), (12, 136)])
+def test_the_cache_is_sized_for_the_levels_that_memory_allows(gib, ceiling):
+    [start] = plan_of({"a": probed("a", machine(gib=gib))}, "capacity").hosts["a"].points
+    assert (start.load.concurrency, start.load.ceiling, start.load.window.name) == (1, ceiling, "adaptive")
+    assert start.deployment.kv_cache_gib * 2**30 >= ceiling * 1152 * 32768
+    assert start.deployment.most_running == ceiling

@@ -1,0 +1,139 @@
+import shlex
+from dataclasses import replace
+
+import pytest
+from ansible_collections.cpubench.llm.plugins.module_utils.cgroup import Limits
+from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring.fleet import resources
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning import preflight
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.plan import starts
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.units import Units
+from support.machines import machine, plan_of, probed
+
+
+def one(question="baseline", **given):
+    return plan_of({"a": probed("a", **given)}, question)
+
+
+def test_the_default_plan_and_its_command():
+    run = one()
+    plan = run.hosts["a"]
+    assert (len(plan.points), starts(plan.points), plan.deployments[0].kv_cache_gib) == (18, 3, 2)
+    command = shlex.split(str(Units(run, plan, plan.deployments[0]).servers()[0]))
+    assert command[:2] == ["podman", "run"]
+    assert {
+        *(
+            "--cap-add=SYS_NICE",
+            "--security-opt=seccomp=unconfined",
+            "--cpuset-cpus=8-15",
+            "--cpuset-mems=1",
+            "--shm-size=4g",
+        ),
+        *("--env=VLLM_CPU_OMP_THREADS_BIND=9-15", "--env=VLLM_CPU_KVCACHE_SPACE=2", "--env=VLLM_NO_USAGE_STATS=1"),
+        *("--host=127.0.0.1", "--dtype=bfloat16", "--max-model-len=1152", "--no-enable-prefix-caching"),
+    } <= set(command)
+    assert any(word.endswith("vllm/vllm-openai-cpu:v0.32.0-x86_64") for word in command)
+    assert "[LLLLLLLL]" in (text := "\n".join(preflight.in_full(run, plan))) and "[r0000000]" in text
+
+
+def test_sweeps_restart_the_server_only_when_they_must():
+    plan = one("methodology", model="o/a,o/b", server_cores="4,8", workloads="chat,summarization", repeats=2).hosts["a"]
+    assert starts(plan.points) == 2 * 2 * 2 * 2  # models, sizes, cache settings, passes
+    assert len({point.id("a") for point in plan.points}) == len(plan.points)
+    assert len({each.kv_cache_gib for each in plan.deployments}) == 1
+
+
+def test_all_skips_what_the_context_cannot_hold_and_phases_skip_what_has_no_form():
+    plan = one("methodology", workloads="all").hosts["a"]
+    skipped = " ".join(plan.skipped)
+    assert "rag (8192:512) needs 8,832 tokens" in skipped and "reasoning is skipped in phase 2" in skipped
+    variable = {
+        point.load.workload.name: point.load.workload for point in plan.points if point.load.workload.phase == 2
+    }
+    assert variable["code"].longest_tokens == 768 + 6144 + 128
+    assert variable["summarization"].prompt.least == 16
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"model": ""}, "cpubench_model is not set"),
+        ({"topology": machine(gib=4)}, "Node 1 has 3.9 GiB free"),
+        ({"topology": replace(machine(), cgroup=Limits(None, 4096, 4096))}, "The cgroup has 4.0 GiB free"),
+        ({"topology": replace(machine(), cgroup=Limits(2)), "runtime": "native"}, "would throttle"),
+        ({"topology": replace(machine(), isa=())}, "needs avx2"),
+        ({"model": "o/m@a,o/m@b"}, "two revisions"),
+        (
+            {"question": "production", "workloads": [{"prompt_tokens": 1, "output_tokens": 8100}], "dataset": "o/d"},
+            "has a context",
+        ),
+        ({"question": "preflight", "preflight": "production", "dataset": "/absent.csv"}, "Cannot use the data set"),
+        ({"info": {"makes_venvs": False}}, "cannot make a venv"),
+        ({"workloads": "rag"}, "has a context of 8,192"),
+        ({"isolation": "node"}, "needs another machine"),
+        ({"server_args": "--enable_prefix_caching"}, "which the plan sets"),
+        ({"replicas": 2, "runtime": "native"}, "need HAProxy"),
+        ({"repeats": 100, "concurrency": list(range(1, 200))}, "the limit is 10,000"),
+        ({"info": {"listening_ports": [8000]}}, "Port 8000 is busy"),
+        ({"info": {"free_mib": 1000}}, "of disk free"),
+        ({"info": {"locked_cpus": "9"}}, "Another run holds CPUs 9"),
+        ({"info": {"runtimes": {}}}, "has no Podman or Docker"),
+        ({"info": {"runtimes": {"podman": {"problem": "rootless podman cannot set cpusets"}}}}, "cannot set cpusets"),
+        ({"info": {"native_python": None}, "runtime": "native"}, "no Python 3.10"),
+    ],
+)
+def test_refusals(given, message):
+    assert any(message in problem for problem in one(**given).problems["a"])
+
+
+def test_problems_come_all_at_once():
+    found = one(
+        topology=machine(gib=4), workloads="chat,rag", repeets=2, info={"listening_ports": [8000], "runtimes": {}}
+    ).problems["a"]
+    assert len(found) == 5
+
+
+def test_advice():
+    hardware = {
+        "cpu_model": "Intel Xeon",
+        "governor": "powersave",
+        "numa_balancing": "1",
+        "huge_pages": "never",
+        "swap_mib": "9",
+        "hypervisor": "yes",
+    }
+    advice = " ".join(
+        one(topology=replace(machine(nodes=2), isa=("avx2",)), info={"hardware": hardware}).hosts["a"].advice
+    )
+    for topic in ("no AMX", "Sub-NUMA", "powersave", "NUMA balancing", "huge pages", "Swap", "virtual machine"):
+        assert topic in advice
+
+
+def test_a_remote_load_generator_gives_node_isolation_and_a_key():
+    run = plan_of({"a": probed("a"), "l": probed("l")}, loadgens=["l"])
+    plan = run.hosts["a"]
+    units = Units(run, plan, plan.deployments[0])
+    assert (units.placement.isolation, units.placement.layout, units.keyed) == ("node", "replicas", True)
+    assert "--env=CPUBENCH_API_KEY" in units.servers()[0].command and "--host=192.0.2.1" in units.servers()[0].command
+
+
+def test_two_names_for_one_machine_are_not_node_isolation():
+    hosts = {"a": probed("a"), "l": probed("l", info={"machine": "a"})}
+    [deployment] = plan_of(hosts, loadgens=["l"]).hosts["a"].deployments
+    assert deployment.placement.isolation == "socket" and not deployment.loadgen_cpus & deployment.placement.server_cpus
+    assert (
+        "l is the same machine"
+        in plan_of({**hosts, "a": probed("a", isolation="node")}, loadgens=["l"]).problems["a"][0]
+    )
+
+
+@pytest.mark.parametrize(("cores", "in_turn"), [(8, False), (2, True)])
+def test_a_shared_load_generator_gives_each_its_own_cores_or_takes_turns(cores, in_turn):
+    hosts = {
+        "a": probed("a"),
+        "b": probed("b", machine(nodes=3)),
+        "bad": probed("bad", repeats=0),
+        "l": probed("l", machine(1, 1, cores)),
+    }
+    run = plan_of(hosts, loadgens=["l"])
+    assert list(run.problems) == ["bad"]
+    assert bool(resources(run.hosts["a"]) & resources(run.hosts["b"])) == in_turn

@@ -1,0 +1,50 @@
+"""The adaptive window's intervals, checked by seeded simulation."""
+
+from dataclasses import replace
+
+import pytest
+from ansible_collections.cpubench.llm.plugins.module_utils import precision
+from ansible_collections.cpubench.llm.plugins.module_utils.load import Target
+from support.records import streams
+from support.simulation import Machine
+
+RUNS = 100
+MACHINES = {
+    "fixed lengths": Machine(),
+    "one user": Machine(streams=1),
+    "variable lengths": Machine(spread=0.25),
+    "slow requests": Machine(request_s=100),
+    "drifting by 3% over 10 s": Machine(drift=0.03, drift_s=10),
+    "drifting by 1.5% over 30 s": Machine(drift=0.015, drift_s=30),
+}
+
+
+def figure(client, name):
+    return client.output_tokens_per_s if name == precision.THROUGHPUT else getattr(client, name).mean
+
+
+@pytest.mark.parametrize("name", MACHINES)
+def test_the_intervals_cover_the_truth_nine_times_in_ten(name):
+    truth = MACHINES[name].truth()
+    windows = [MACHINES[name].adaptive_window(seed) for seed in range(RUNS)]
+    for metric in (precision.THROUGHPUT, "itl_ms", "ttft_ms", "tpot_ms", "e2e_s"):
+        covered = sum(
+            100 * abs(figure(client, metric) / figure(truth, metric) - 1) <= widths[metric]
+            for client, widths, s in windows
+        )
+        assert covered >= 0.9 * RUNS, metric
+
+
+def test_a_quiet_machine_stops_early_but_not_before_four_requests():
+    client, widths, seconds = Machine(streams=1, jitter=0.01).adaptive_window(0)
+    assert client.requests == 4 and seconds < 60
+    assert widths[precision.THROUGHPUT] == 2
+
+
+def closes(until, *targets):
+    return precision.ending(streams(4, until=until), replace(Machine().load, targets=targets), 2.5)
+
+
+def test_a_tail_percentile_needs_more_requests_and_a_hopeless_level_needs_fewer():
+    assert closes(30) and not closes(30, Target("ttft_ms", 99, 1000)) and closes(110, Target("ttft_ms", 99, 1000))
+    assert not closes(8, Target("tpot_ms", None, 45)) and closes(8, Target("tpot_ms", None, 30)).hopeless
