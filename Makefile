@@ -30,10 +30,7 @@ build: $(VENV)/.requirements
 
 # On the built package, which has no link back to the checkout; and outside it, where git does not ignore it.
 sanity: build
-	dir=$$(mktemp -d) && trap 'rm -rf "$$dir"' EXIT && \
-	ansible-galaxy collection install --force --collections-path "$$dir" build/cpubench-llm-*.tar.gz && \
-	cd "$$dir/ansible_collections/cpubench/llm" && \
-	ansible-test sanity --python "$$(python -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+	PYTHONPATH=tests python -m support.sanity build/cpubench-llm-*.tar.gz $(VENV)/sanity
 
 bench: $(VENV)/.requirements-dev
 	for each in scaling overhead windows; do PYTHONPATH=playbooks/collections:tests python benchmarks/$$each.py || exit; done

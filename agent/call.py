@@ -16,10 +16,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 from ..plugins.module_utils import processes, sessions
-from ..plugins.module_utils.errors import Refusal
+from ..plugins.module_utils.errors import Refusal, present
 from ..plugins.module_utils.files import read, read_json, write_atomically
 
 _LOG_TAIL_BYTES = 32_768
@@ -32,7 +32,7 @@ def start(folder: Path, spec: dict[str, Any], files: dict[str, str]) -> dict[str
     with (folder / "supervisor.log").open("wb") as log:
         command = [sys.executable, "-m", f"{__package__}.supervisor", str(folder)]
         supervisor = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
-    with cast("IO[bytes]", supervisor.stdin) as pipe:
+    with present(supervisor.stdin) as pipe:
         pipe.write(json.dumps(spec).encode())
     while not (folder / sessions.STATUS).exists():
         if supervisor.poll():

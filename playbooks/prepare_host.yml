@@ -19,8 +19,9 @@
     - name: Find the CPUs that the server will leave free
       when: "'dut' in group_names"
       vars:
-        load_machines: "{{ groups['loadgen'] | default([]) | map('extract', hostvars, ['probed', 'host', 'machine']) }}"
-        load_is_remote: "{{ load_machines | length > 0 and probed.host.machine not in load_machines }}"
+        loadgens: "{{ groups['loadgen'] | default([]) }}"
+        machines: "{{ loadgens | map('extract', hostvars, ['probed', 'host', 'machine']) | select('defined') | list }}"
+        load_is_remote: "{{ machines | difference([probed.host.machine]) | length > 0 }}"
         wanted: "{{ plan_settings.wishes.isolation }}"
       cpubench.llm.placement_info:
         topology: "{{ ansible_facts.cpubench_topology }}"

@@ -6,7 +6,7 @@ import json
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -69,7 +69,7 @@ class Prompts:
 
     def _graphs(self, scripts: Iterator[list[Message]], load: Load, seed: int) -> Iterator[Any]:
         streams = load.concurrency if load.stagger and load.concurrency and load.concurrency > 1 else 0
-        filler = self._synthetic(Length(load.workload.output.most), Length(1), seed + 1000)
+        written = self._synthetic(Length(load.workload.output.most), Length(1), seed + 1000)
         for index, script in enumerate(scripts):
             turns = [_columns(message) for message in script]
             if index < streams:
@@ -78,7 +78,9 @@ class Prompts:
                 left = max(1, round(first.output_tokens * (index + 1) / streams))
                 text = first.text
                 if load.workload.dataset is None:  # what it would have written by now goes into its prompt
-                    text = self._cut(f"{text} {next(filler).text}", first.prompt_tokens + first.output_tokens - left)
+                    text = self._cut(
+                        f"{text} {next(written, first).text}", first.prompt_tokens + first.output_tokens - left
+                    )
                 turns[0] = {**_columns(Message(text, first.prompt_tokens, left, first.prefix)), LEAD_IN: [True]}
             yield self._finalize(turns)
 
@@ -94,7 +96,7 @@ class Prompts:
     def _shared_prefix(self, prompt: Length, output: Length, seed: int) -> Iterator[Message]:
         shared = max(1, int(prompt.mean * _SHARED_SHARE))
         pool = self._synthetic(Length(shared), Length(1), seed + 2000)
-        prefixes = [next(pool).text for dummy in range(SHARED_PREFIXES)]
+        prefixes = [each.text for each in islice(pool, SHARED_PREFIXES)]
         for index, own in enumerate(self._synthetic(Length(max(1, prompt.mean - shared)), output, seed)):
             yield Message(own.text, shared + own.prompt_tokens, own.output_tokens, prefixes[index % SHARED_PREFIXES])
 

@@ -25,6 +25,7 @@ _SPEAKERS = {
     **dict.fromkeys(("user", "human", "prompter"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model", "bing", "bard"), "assistant"),
     **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("tool", "function", "function_call", "observation"), "tool"),  # left out of the replay
 }
 
 
@@ -99,14 +100,16 @@ def _column(cells: Mapping[str, Any], role: str, named: Mapping[str, str], numbe
     return column
 
 
-def _message(message: Any, number: int) -> tuple[str | None, str]:
+def _message(message: Any, number: int) -> tuple[str, str]:
     if not isinstance(message, Mapping):
         return "user", _text(message)
     fields = {column_key(name): value for name, value in message.items()}
     speaker = fields.get("role", fields.get("from"))
-    if speaker is None:
-        raise Refusal(f"row {number} has a message with neither 'role' nor 'from'")
-    return _SPEAKERS.get(column_key(speaker)), _text(fields.get("content", fields.get("value")))
+    if column_key(speaker) not in _SPEAKERS:
+        raise Refusal(
+            f"row {number} has a message whose 'role' or 'from' is {speaker!r}, not user, assistant or system"
+        )
+    return _SPEAKERS[column_key(speaker)], _text(fields.get("content", fields.get("value")))
 
 
 def _text(content: Any) -> str:

@@ -1,6 +1,10 @@
-"""The one exception that users are meant to read."""
+"""The one exception that users are meant to read, and a check for what they should never see."""
 
 from __future__ import annotations
+
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Refusal(Exception):
@@ -9,3 +13,10 @@ class Refusal(Exception):
     def __init__(self, *problems: str) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
+
+
+def present(value: T | None) -> T:
+    """A value that its type allows to be missing, at a place where it cannot be."""
+    if value is None:
+        raise AssertionError("a value is missing")
+    return value

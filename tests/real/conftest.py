@@ -52,7 +52,7 @@ def image(podman, installed):
             (root / "opt/app-root").symlink_to(guidellm)
             # `vllm serve` looks for the metadata of a package named vllm, which the community build lacks.
             metadata = (
-                next((root / vllm.relative_to("/")).glob("lib/*/site-packages")) / "vllm-0.32.0+cpu.dist-info/METADATA"
+                next(rootfs.inside(root, vllm).glob("lib/*/site-packages")) / "vllm-0.32.0+cpu.dist-info/METADATA"
             )
             metadata.parent.mkdir()
             metadata.write_text("Metadata-Version: 2.1\nName: vllm\nVersion: 0.32.0+cpu\n")

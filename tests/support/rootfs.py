@@ -2,6 +2,7 @@
 
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -47,6 +48,14 @@ def add_venvs(root, *venvs):
     """At the same paths as here, with the Python that they were made from."""
     prefix = Path(sys.base_prefix)
     version = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    library = [path for path in (prefix / "lib" / version).iterdir() if path.name not in ("site-packages", "test")]
-    programs = [path for path in prefix.glob("bin/python*") if "config" not in path.name]
-    sh("cp", "--archive", "--parents", "--force", *programs, *prefix.glob("lib/libpython*"), *library, *venvs, root)
+    unwanted = shutil.ignore_patterns("site-packages", "test")
+    shutil.copytree(
+        prefix / "lib" / version, inside(root, prefix / "lib" / version), ignore=unwanted, dirs_exist_ok=True
+    )
+    for path in [*prefix.glob("bin/python*"), *prefix.glob("lib/libpython*"), *venvs]:
+        inside(root, path).parent.mkdir(parents=True, exist_ok=True)
+        sh("cp", "--archive", path, inside(root, path))
+
+
+def inside(root, path):
+    return root / path.relative_to("/")

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from ...module_utils.cpulist import parse, render
+from ...module_utils.errors import present
 from ...module_utils.kv_cache import GIB
 from ...module_utils.placement import Rank, Server
 from ..engines.engine import CacheState
@@ -24,9 +25,8 @@ class Verdict:
 
 
 def judge(plan: HostPlan, deployment: Deployment, servers: Mapping[str, Any]) -> Verdict:
-    assert deployment.placement
     found, reasons = {}, []
-    for index, server in enumerate(deployment.placement.servers):
+    for index, server in enumerate(present(deployment.placement).servers):
         name = f"server{index}"
         if name not in servers:
             return Verdict({}, [f"{name} has stopped answering."], alive=False)
@@ -67,12 +67,11 @@ def _rank(rank: Rank, worker: Mapping[str, Any], remote_limit_percent: float) ->
 
 
 def _cache(deployment: Deployment, cache: CacheState) -> Iterator[str]:
-    assert deployment.cache
     if cache.tokens is None or cache.prefix_cache is None:
         yield "its metrics do not give the cache's size and prefix setting"
         return
     if cache.prefix_cache != deployment.prefix_cache:
         yield f"the prefix cache is {'on' if cache.prefix_cache else 'off'}, against the plan"
-    planned = deployment.kv_cache_gib * GIB // deployment.cache.bytes_per_token_per_worker
+    planned = deployment.kv_cache_gib * GIB // present(deployment.cache).bytes_per_token_per_worker
     if cache.tokens < planned * _LEAST_CACHE_SHARE:
         yield f"the KV cache holds {cache.tokens:,} tokens, where {deployment.kv_cache_gib} GiB should hold {planned:,}"

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from ...module_utils.errors import Refusal
+from ...module_utils.errors import Refusal, present
 from ...module_utils.jobs import API_KEY
 from ..planning import installs
 from ..planning.units import BALANCER_CONFIG, Units
@@ -65,8 +65,7 @@ class Servers:
         return trouble(self.session.call("health"), self._plan.engine.advice)
 
     def read_back(self) -> read_back.Verdict:
-        model = self._units.deployment.model
-        assert model
+        model = present(self._units.deployment.model)
         found: dict[str, Any] = self.session.call(
             "servers.read_back",
             metrics_urls={name: f"{url}/metrics" for name, url in self.urls.items()},

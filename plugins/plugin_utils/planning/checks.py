@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from ...module_utils import cpulist, model_files
+from ...module_utils.errors import present
 from ...module_utils.kv_cache import HEADROOM
 from ...module_utils.load import Load
 from ...module_utils.placement import Placement
@@ -65,8 +66,7 @@ def of_plan(plan: HostPlan) -> Iterator[str]:
 
 
 def _memory(plan: HostPlan, deployment: Deployment, placement: Placement) -> Iterator[str]:
-    assert deployment.model
-    weights = sizing.weights_gib_per_rank(deployment.model, placement, plan.settings.dtype)
+    weights = sizing.weights_gib_per_rank(present(deployment.model), placement, plan.settings.dtype)
     lower = "cpubench_kv_cache_gib" if plan.settings.kv_cache_gib else "cpubench_concurrency"
     cores = plan.host.topology.cores
     sockets = {core.socket for core in cores if placement.isolation == "node" or core.cpus & placement.server_cpus}

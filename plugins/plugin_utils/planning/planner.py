@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...module_utils import architecture
 from ...module_utils.architecture import Architecture
-from ...module_utils.errors import Refusal
+from ...module_utils.errors import Refusal, present
 from ...module_utils.load import SHARED_PREFIX, Load, Workload
 from ...module_utils.placement import Placement, place
 from . import advice, checks, datasets, models, pairing, workloads
@@ -31,14 +31,14 @@ class Sources:
     files: dict[tuple[str, object], datasets.DatasetFile] = field(default_factory=dict)
 
     def complete(self, workload: Workload) -> Workload:
-        assert workload.dataset
-        key = (workload.dataset.name, workload.dataset.columns)
+        dataset = present(workload.dataset)
+        key = (dataset.name, dataset.columns)
         if key not in self.files:
-            self.files[key] = datasets.read(Path(key[0]), dict(workload.dataset.columns))
+            self.files[key] = datasets.read(Path(dataset.name), dict(dataset.columns))
         file = self.files[key]
         return replace(
             workload,
-            dataset=replace(workload.dataset, name=Path(key[0]).name, digest=file.digest),
+            dataset=replace(dataset, name=Path(dataset.name).name, digest=file.digest),
             longest_tokens=min(_LONGEST_FILE_TOKENS, file.longest_tokens(workload.output.mean)),
         )
 

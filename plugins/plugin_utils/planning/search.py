@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from ...module_utils.errors import present
 from ...module_utils.load import Load, Target
 from ..results.records import PointRecord
 
@@ -110,9 +111,9 @@ class Search:
 
 
 def _against(point: PointRecord, target: Target, level: int) -> Reading:
-    assert point.client
-    metric = point.client.stand_in_for(target.metric) if point.abandoned else target.metric
-    samples = getattr(point.client, metric)
+    client = present(point.client)
+    metric = client.stand_in_for(target.metric) if point.abandoned else target.metric
+    samples = getattr(client, metric)
     if not samples.count:
         return (
             Reading(level, 0)

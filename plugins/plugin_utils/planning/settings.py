@@ -80,6 +80,7 @@ def targets(slo: Mapping[str, float]) -> tuple[Target, ...]:
 def _variable(section: str, converter: convert.Converter[Any], default: Any, doc: str, **traits: bool) -> Any:
     """Traits: `secret` is never recorded; `incidental` does not bear on the figures."""
     metadata = {"section": section, "convert": converter, "default": default, "doc": doc, **traits}
+    # pylint: disable-next=invalid-field-call
     return field(default_factory=lambda: None if default is None else converter(default), metadata=metadata, repr=False)
 
 
@@ -91,135 +92,252 @@ _gpu = record({"price_per_hour": _price, "output_tokens_per_s": _price}, ("price
 
 @dataclass(frozen=True)
 class Settings:
-    # fmt: off
-    model: list[str] = _variable(_WORK, several(convert.hub_id_or_path), [],
-        "Required. A hub id, with `@revision` if you like, or a folder on the machine under test. A list sweeps.")
-    workloads: list[Entry] = _variable(_WORK, entries, "chat",
-        "Catalogue names, `all`, your own workloads, or a YAML or JSON file of them.")
-    concurrency: list[int] = _variable(_WORK, several(whole(1, MOST_STREAMS)), "1,2,4,8,16,32",
-        "Simultaneous requests. Each is a point.")
-    rate: list[float] = _variable(_WORK, several(number(0.001, 10_000)), [],
-        "Poisson arrivals a second. Each adds an open-loop point to phase 2.")
-    window: str | dict[str, float] = _variable(_WORK, _window, STANDARD.name,
-        "`standard`, `adaptive`, or `{warmup, measure, cooldown}` in seconds. `capacity.yml` defaults to `adaptive`.")
-    precision: dict[str, float] = _variable(_WORK, _precision, {},
-        "The 95% intervals, in percent, at which an [adaptive window](method.md#adaptive-windows) closes.")
-    stagger: bool = _variable(_WORK, boolean, True,
-        "Spread the streams evenly over a request's duration. `false` gives the lockstep of most published figures.")
-    repeats: int = _variable(_WORK, whole(1, 100), 3,
-        "Passes, each on a freshly started server. `capacity.yml` makes one.")
-    preflight: str = _variable(_WORK, choice(*QUESTIONS), "baseline",
-        "The playbook that `preflight.yml` checks.", incidental=True)
-    dataset: str | None = _variable(_WORK, convert.hub_id_or_path, None,
+    model: list[str] = _variable(
+        _WORK,
+        several(convert.hub_id_or_path),
+        [],
+        "Required. A hub id, with `@revision` if you like, or a folder on the machine under test. A list sweeps.",
+    )
+    workloads: list[Entry] = _variable(
+        _WORK, entries, "chat", "Catalogue names, `all`, your own workloads, or a YAML or JSON file of them."
+    )
+    concurrency: list[int] = _variable(
+        _WORK, several(whole(1, MOST_STREAMS)), "1,2,4,8,16,32", "Simultaneous requests. Each is a point."
+    )
+    rate: list[float] = _variable(
+        _WORK, several(number(0.001, 10_000)), [], "Poisson arrivals a second. Each adds an open-loop point to phase 2."
+    )
+    window: str | dict[str, float] = _variable(
+        _WORK,
+        _window,
+        STANDARD.name,
+        "`standard`, `adaptive`, or `{warmup, measure, cooldown}` in seconds. `capacity.yml` defaults to `adaptive`.",
+    )
+    precision: dict[str, float] = _variable(
+        _WORK,
+        _precision,
+        {},
+        "The 95% intervals, in percent, at which an [adaptive window](method.md#adaptive-windows) closes.",
+    )
+    stagger: bool = _variable(
+        _WORK,
+        boolean,
+        True,
+        "Spread the streams evenly over a request's duration. `false` gives the lockstep of most published figures.",
+    )
+    repeats: int = _variable(
+        _WORK, whole(1, 100), 3, "Passes, each on a freshly started server. `capacity.yml` makes one."
+    )
+    preflight: str = _variable(
+        _WORK, choice(*QUESTIONS), "baseline", "The playbook that `preflight.yml` checks.", incidental=True
+    )
+    dataset: str | None = _variable(
+        _WORK,
+        convert.hub_id_or_path,
+        None,
         "Phase 3: a file on the controller, a hub data set as `id[:subset[:split]]`, or `shared_prefix`. "
-        "By default each workload has its own.")
-    dataset_columns: dict[str, str] = _variable(_WORK, record(dict.fromkeys(COLUMNS, text)), {},
-        "The data set's `prompt`, `prefix` and `output_tokens` columns, where their names are not recognised.")
-    tokenizer: str | None = _variable(_WORK, convert.hub_id_or_path, None,
-        "The tokenizer that prompts are measured with, for a served name that is no hub id. By default the model's.")
+        "By default each workload has its own.",
+    )
+    dataset_columns: dict[str, str] = _variable(
+        _WORK,
+        record(dict.fromkeys(COLUMNS, text)),
+        {},
+        "The data set's `prompt`, `prefix` and `output_tokens` columns, where their names are not recognised.",
+    )
+    tokenizer: str | None = _variable(
+        _WORK,
+        convert.hub_id_or_path,
+        None,
+        "The tokenizer that prompts are measured with, for a served name that is no hub id. By default the model's.",
+    )
 
-    slo: dict[str, float] = _variable(_CAPACITY, _slo, "{tpot_ms: 100}",
-        "Targets for `ttft_ms`, `tpot_ms`, `itl_ms` or `e2e_s`: the mean, or a percentile as in `ttft_ms_p95`.")
-    search: str = _variable(_CAPACITY, choice("concurrency", "rate"), "concurrency",
-        "What `capacity.yml` raises: `concurrency`, or the `rate` of Poisson arrivals.")
-    mode: str = _variable(_CAPACITY, choice("online", "offline"), "online",
-        "`offline` gives the server its batch settings, and `capacity.yml` then keeps it full, with no latency target.")
-    max_concurrency: int = _variable(_CAPACITY, whole(1, MOST_STREAMS), 256,
-        ("The most simultaneous requests that `capacity.yml` tries. The cache is sized for them, as far "
-        "as memory allows."))
-    price_per_hour: float | None = _variable(_CAPACITY, _price, None,
-        "What the whole host costs an hour, in any currency.")
-    users: int | None = _variable(_CAPACITY, whole(1, 10**9), None,
-        "Simultaneous users to count servers for.")
-    gpu: dict[str, float] | None = _variable(_CAPACITY, _gpu, None,
-        "A GPU server to compare cost with, as `{price_per_hour, output_tokens_per_s}`.")
+    slo: dict[str, float] = _variable(
+        _CAPACITY,
+        _slo,
+        "{tpot_ms: 100}",
+        "Targets for `ttft_ms`, `tpot_ms`, `itl_ms` or `e2e_s`: the mean, or a percentile as in `ttft_ms_p95`.",
+    )
+    search: str = _variable(
+        _CAPACITY,
+        choice("concurrency", "rate"),
+        "concurrency",
+        "What `capacity.yml` raises: `concurrency`, or the `rate` of Poisson arrivals.",
+    )
+    mode: str = _variable(
+        _CAPACITY,
+        choice("online", "offline"),
+        "online",
+        "`offline` gives the server its batch settings, and `capacity.yml` then keeps it full, with no latency target.",
+    )
+    max_concurrency: int = _variable(
+        _CAPACITY,
+        whole(1, MOST_STREAMS),
+        256,
+        (
+            "The most simultaneous requests that `capacity.yml` tries. The cache is sized for them, as far "
+            "as memory allows."
+        ),
+    )
+    price_per_hour: float | None = _variable(
+        _CAPACITY, _price, None, "What the whole host costs an hour, in any currency."
+    )
+    users: int | None = _variable(_CAPACITY, whole(1, 10**9), None, "Simultaneous users to count servers for.")
+    gpu: dict[str, float] | None = _variable(
+        _CAPACITY, _gpu, None, "A GPU server to compare cost with, as `{price_per_hour, output_tokens_per_s}`."
+    )
 
-    isolation: str = _variable(PLACEMENT, choice(*ISOLATIONS), "auto",
-        "`node`, `socket` or `cores`. `auto` takes the strongest that the inventory allows.")
-    layout: str = _variable(PLACEMENT, choice(*LAYOUTS), "auto",
-        "`single`, `tensor_parallel` or `replicas`.")
-    server_socket: int | None = _variable(PLACEMENT, whole(0, 63), None,
-        "The socket under test, numbered as `lscpu` does. By default the last.")
-    server_cores: list[int] = _variable(PLACEMENT, several(whole(1, cpulist.MAX_CPUS)), [],
-        "Physical cores for the server, counting reserved ones. A list sweeps. By default all that are available.")
-    server_cpus: str | None = _variable(PLACEMENT, cpus, None,
-        "The CPUs to lay the server over, as a kernel CPU list.")
-    loadgen_cpus: str | None = _variable(PLACEMENT, cpus, None,
-        "The load generator's CPUs, as a kernel CPU list.")
-    allow_shared_cpus: bool = _variable(PLACEMENT, boolean, False,
-        "Let those two lists overlap, and other runs share the cores. Results are then marked as not isolated.")
-    tensor_parallel: int | None = _variable(PLACEMENT, whole(1, 1024), None,
-        "Ranks in each server. They may share a node.")
-    replicas: int | None = _variable(PLACEMENT, whole(1, 256), None,
-        "Independent servers behind HAProxy.")
-    reserved_cores: int | None = _variable(PLACEMENT, whole(0, 64), None,
-        "Cores of each rank left to the server's other processes. By default one, where a rank has two or more.")
-    kv_cache_gib: int | None = _variable(PLACEMENT, whole(1, 65_536), None,
-        "The KV cache of each worker. By default sized for the longest workload at the highest concurrency.")
-    limits: dict[str, float] = _variable(PLACEMENT, _limits, {},
-        "Other thresholds for the [guards](method.md#guards).")
+    isolation: str = _variable(
+        PLACEMENT,
+        choice(*ISOLATIONS),
+        "auto",
+        "`node`, `socket` or `cores`. `auto` takes the strongest that the inventory allows.",
+    )
+    layout: str = _variable(PLACEMENT, choice(*LAYOUTS), "auto", "`single`, `tensor_parallel` or `replicas`.")
+    server_socket: int | None = _variable(
+        PLACEMENT, whole(0, 63), None, "The socket under test, numbered as `lscpu` does. By default the last."
+    )
+    server_cores: list[int] = _variable(
+        PLACEMENT,
+        several(whole(1, cpulist.MAX_CPUS)),
+        [],
+        "Physical cores for the server, counting reserved ones. A list sweeps. By default all that are available.",
+    )
+    server_cpus: str | None = _variable(PLACEMENT, cpus, None, "The CPUs to lay the server over, as a kernel CPU list.")
+    loadgen_cpus: str | None = _variable(PLACEMENT, cpus, None, "The load generator's CPUs, as a kernel CPU list.")
+    allow_shared_cpus: bool = _variable(
+        PLACEMENT,
+        boolean,
+        False,
+        "Let those two lists overlap, and other runs share the cores. Results are then marked as not isolated.",
+    )
+    tensor_parallel: int | None = _variable(
+        PLACEMENT, whole(1, 1024), None, "Ranks in each server. They may share a node."
+    )
+    replicas: int | None = _variable(PLACEMENT, whole(1, 256), None, "Independent servers behind HAProxy.")
+    reserved_cores: int | None = _variable(
+        PLACEMENT,
+        whole(0, 64),
+        None,
+        "Cores of each rank left to the server's other processes. By default one, where a rank has two or more.",
+    )
+    kv_cache_gib: int | None = _variable(
+        PLACEMENT,
+        whole(1, 65_536),
+        None,
+        "The KV cache of each worker. By default sized for the longest workload at the highest concurrency.",
+    )
+    limits: dict[str, float] = _variable(PLACEMENT, _limits, {}, "Other thresholds for the [guards](method.md#guards).")
 
-    engine: str = _variable(_SERVER, choice(*ENGINES), "vllm",
-        "The inference engine.")
-    dtype: str = _variable(_SERVER, choice(*DTYPE_BYTES), "bfloat16",
-        "`bfloat16`, `float16` or `float32`.")
-    image: str | None = _variable(_SERVER, text, None,
-        "The engine's image. By default the official one.")
-    server_args: list[str] = _variable(_SERVER, arguments, [],
-        "More arguments for the server.")
-    server_env: dict[str, str] = _variable(_SERVER, convert.environment, {},
-        "More environment variables for the server.")
-    native_packages: list[str] = _variable(_SERVER, several(text), [],
-        "What the `native` runtime installs with pip. By default the official wheel.")
-    native_remove: list[str] = _variable(_SERVER, several(text), [],
-        "Packages to uninstall after that.")
-    native_venv: str | None = _variable(_SERVER, text, None,
-        "An existing install to use instead, as the absolute path of the folder that holds its `bin`.")
-    native_command: list[str] = _variable(_SERVER, arguments, [],
-        "The native command, up to where the model's path goes. By default `vllm serve`.")
-    startup_timeout_s: int = _variable(_SERVER, whole(1, _DAY_S), 1800,
-        "How long a server may take to answer.", incidental=True)
-    endpoint: str | None = _variable(_SERVER, convert.base_url, None,
-        "Measure a server that already runs at this URL. Its placement is labelled `unverified`.")
-    api_key: str | None = _variable(_SERVER, text, None,
-        "The endpoint's key, or the key for `serve.yml` to use.", secret=True)
-    hf_token: str | None = _variable(_SERVER, text, None,
-        "Needed for gated models only. By default the controller's `HF_TOKEN`.", secret=True)
+    engine: str = _variable(_SERVER, choice(*ENGINES), "vllm", "The inference engine.")
+    dtype: str = _variable(_SERVER, choice(*DTYPE_BYTES), "bfloat16", "`bfloat16`, `float16` or `float32`.")
+    image: str | None = _variable(_SERVER, text, None, "The engine's image. By default the official one.")
+    server_args: list[str] = _variable(_SERVER, arguments, [], "More arguments for the server.")
+    server_env: dict[str, str] = _variable(
+        _SERVER, convert.environment, {}, "More environment variables for the server."
+    )
+    native_packages: list[str] = _variable(
+        _SERVER, several(text), [], "What the `native` runtime installs with pip. By default the official wheel."
+    )
+    native_remove: list[str] = _variable(_SERVER, several(text), [], "Packages to uninstall after that.")
+    native_venv: str | None = _variable(
+        _SERVER,
+        text,
+        None,
+        "An existing install to use instead, as the absolute path of the folder that holds its `bin`.",
+    )
+    native_command: list[str] = _variable(
+        _SERVER, arguments, [], "The native command, up to where the model's path goes. By default `vllm serve`."
+    )
+    startup_timeout_s: int = _variable(
+        _SERVER, whole(1, _DAY_S), 1800, "How long a server may take to answer.", incidental=True
+    )
+    endpoint: str | None = _variable(
+        _SERVER,
+        convert.base_url,
+        None,
+        "Measure a server that already runs at this URL. Its placement is labelled `unverified`.",
+    )
+    api_key: str | None = _variable(
+        _SERVER, text, None, "The endpoint's key, or the key for `serve.yml` to use.", secret=True
+    )
+    hf_token: str | None = _variable(
+        _SERVER, text, None, "Needed for gated models only. By default the controller's `HF_TOKEN`.", secret=True
+    )
 
-    runtime: str = _variable(_HOSTS, choice("auto", "podman", "docker", "native"), "auto",
-        "`podman`, `docker` or `native`, for the server and for GuideLLM. `auto` takes a container engine.")
-    loadgen: str | None = _variable(_HOSTS, text, None,
-        "Which host of the `loadgen` group loads this machine. By default they are dealt out in turn.", incidental=True)
-    server_address: str | None = _variable(_HOSTS, text, None,
+    runtime: str = _variable(
+        _HOSTS,
+        choice("auto", "podman", "docker", "native"),
+        "auto",
+        "`podman`, `docker` or `native`, for the server and for GuideLLM. `auto` takes a container engine.",
+    )
+    loadgen: str | None = _variable(
+        _HOSTS,
+        text,
+        None,
+        "Which host of the `loadgen` group loads this machine. By default they are dealt out in turn.",
+        incidental=True,
+    )
+    server_address: str | None = _variable(
+        _HOSTS,
+        text,
+        None,
         "The address that the server listens on. By default loopback, or the one that a remote load generator uses.",
-        incidental=True)
-    port: int = _variable(_HOSTS, whole(1, 65_000), 8000,
-        "The server's port. Replicas take the ones after it.", incidental=True)
-    guidellm_image: str | None = _variable(_HOSTS, text, None,
-        "GuideLLM's image, if not the official one. It must hold version 0.8.1.")
-    guidellm_venv: str | None = _variable(_HOSTS, text, None,
-        "The absolute path of an existing venv with GuideLLM 0.8.1, for the `native` runtime.", incidental=True)
-    balancer_image: str | None = _variable(_HOSTS, text, None,
-        "HAProxy's image, if not the official one.")
-    home: str = _variable(_HOSTS, text, "~/.cache/cpubench",
-        "Where each host keeps venvs, weights and the compile cache.", incidental=True)
-    environment: dict[str, str] = _variable(_HOSTS, convert.environment, {},
+        incidental=True,
+    )
+    port: int = _variable(
+        _HOSTS, whole(1, 65_000), 8000, "The server's port. Replicas take the ones after it.", incidental=True
+    )
+    guidellm_image: str | None = _variable(
+        _HOSTS, text, None, "GuideLLM's image, if not the official one. It must hold version 0.8.1."
+    )
+    guidellm_venv: str | None = _variable(
+        _HOSTS,
+        text,
+        None,
+        "The absolute path of an existing venv with GuideLLM 0.8.1, for the `native` runtime.",
+        incidental=True,
+    )
+    balancer_image: str | None = _variable(_HOSTS, text, None, "HAProxy's image, if not the official one.")
+    home: str = _variable(
+        _HOSTS,
+        text,
+        "~/.cache/cpubench",
+        "Where each host keeps venvs, weights and the compile cache.",
+        incidental=True,
+    )
+    environment: dict[str, str] = _variable(
+        _HOSTS,
+        convert.environment,
+        {},
         "Proxy, mirror and certificate variables for installs, downloads and GuideLLM. "
-        "Only `prepare_host.yml` puts them on a command line.", secret=True)
-    purge: bool = _variable(_HOSTS, boolean, False,
-        "`teardown.yml`: also remove the venvs, weights and compile caches.", incidental=True)
+        "Only `prepare_host.yml` puts them on a command line.",
+        secret=True,
+    )
+    purge: bool = _variable(
+        _HOSTS, boolean, False, "`teardown.yml`: also remove the venvs, weights and compile caches.", incidental=True
+    )
 
-    results_dir: str = _variable(_RESULTS, text, "results",
-        "Where run folders go, on the controller.", incidental=True)
-    run_id: str | None = _variable(_RESULTS, convert.file_name, None,
-        "The run's folder there. By default a timestamp. Naming an unfinished run resumes it.", incidental=True)
-    reference: str | None = _variable(_RESULTS, convert.local_path, None,
-        "`compare.yml`: the run folder to compare against.", incidental=True)
-    candidate: str | None = _variable(_RESULTS, convert.local_path, None,
-        "`compare.yml`: the run folder to judge.", incidental=True)
-    regression_percent: float = _variable(_RESULTS, number(0, 100), 3,
-        "`compare.yml`: a significant change for the worse fails when it is larger than this.", incidental=True)
-    # fmt: on
+    results_dir: str = _variable(_RESULTS, text, "results", "Where run folders go, on the controller.", incidental=True)
+    run_id: str | None = _variable(
+        _RESULTS,
+        convert.file_name,
+        None,
+        "The run's folder there. By default a timestamp. Naming an unfinished run resumes it.",
+        incidental=True,
+    )
+    reference: str | None = _variable(
+        _RESULTS, convert.local_path, None, "`compare.yml`: the run folder to compare against.", incidental=True
+    )
+    candidate: str | None = _variable(
+        _RESULTS, convert.local_path, None, "`compare.yml`: the run folder to judge.", incidental=True
+    )
+    regression_percent: float = _variable(
+        _RESULTS,
+        number(0, 100),
+        3,
+        "`compare.yml`: a significant change for the worse fails when it is larger than this.",
+        incidental=True,
+    )
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> tuple[Settings, list[str]]:

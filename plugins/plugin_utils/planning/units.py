@@ -9,6 +9,7 @@ from typing import Any
 
 from ...module_utils.containers import CACHE_VOLUME, Container
 from ...module_utils.cpulist import render
+from ...module_utils.errors import present
 from ...module_utils.jobs import API_KEY
 from ...module_utils.placement import Placement
 from ..engines.engine import Launch
@@ -46,8 +47,7 @@ class Units:
 
     @property
     def placement(self) -> Placement:
-        assert self.deployment.placement
-        return self.deployment.placement
+        return present(self.deployment.placement)
 
     @property
     def keyed(self) -> bool:
@@ -63,9 +63,9 @@ class Units:
 
     def servers(self) -> list[Unit]:
         plan, deployment, settings = self.plan, self.deployment, self.plan.settings
-        assert deployment.model
+        model = present(deployment.model)
         software, native = installs.server(plan), plan.runtime == "native"
-        model_path = installs.model_path(plan.host, deployment.model)
+        model_path = installs.model_path(plan.host, model)
         units = []
         for index, (server, port) in enumerate(
             zip(self.placement.servers, plan.server_ports(self.placement), strict=True)
@@ -99,7 +99,7 @@ class Units:
                 cpus=server.cpus,
                 nodes=server.nodes,
                 options=[*plan.engine.container_options, f"--volume={CACHE_VOLUME}:{launch.cache_dir}"],
-                mounts=dict.fromkeys([*(deployment.model.mounts or [model_path]), *bundle.values()], "ro"),
+                mounts=dict.fromkeys([*(model.mounts or [model_path]), *bundle.values()], "ro"),
             )
             units.append(_contained(name, container, arguments, env, [API_KEY] * self.keyed))
         return units
