@@ -99,7 +99,7 @@ def await_file(folder: Path, name: str, wait_s: float, files: dict[str, str], pe
 def _move_ssh_session() -> None:
     """The sshd process that carries our calls should keep off the server's cores too."""
     process = processes.lookup(os.getppid())
-    while process and process.pid > 1:
+    while process and not process.name.startswith("ansible"):  # above a local controller is the user's own session
         if process.name.startswith("sshd"):
             with suppress(PermissionError):
                 processes.pin(process.pid, frozenset(os.sched_getaffinity(0)))

@@ -35,6 +35,8 @@ class ActionModule(Action):
             if question == "preflight" or not plan.hosts:
                 found = list(dict.fromkeys(problem for problems in plan.problems.values() for problem in problems))
                 raise Refusal(f"{counted(len(found), 'problem')}: {' '.join(found)}")
+        if question == "preflight":
+            return {}
         file = scratch / "plan.pickle"
         file.write_bytes(pickle.dumps(plan))
         inputs = installs.for_roles(plan.hosts.values(), plan.bundle.name)

@@ -62,7 +62,8 @@ def probe(runtime: str) -> dict[str, object]:
             "problem": f"rootless {runtime} cannot set cpusets, because systemd does not delegate that controller to "
             "this user. Run prepare_host.yml, or set ansible_become: true"
         }
-    return {"version": version, "storage": storage, "rootless": rootless}
+    images = commands.run([runtime, "images", "--format", "{{.Repository}}:{{.Tag}}"]).split()
+    return {"version": version, "storage": storage, "rootless": rootless, "images": images}
 
 
 def image_digest(runtime: str, image: str) -> str | None:

@@ -32,15 +32,15 @@ EXAMPLES = r"""
 
 RETURN = r"""
 file:
-  description: The plan, for M(cpubench.llm.measure) and M(cpubench.llm.serve). It lasts as long as the playbook.
-  returned: success
+  description: The plan, for M(cpubench.llm.measure) and M(cpubench.llm.serve). It can be used once.
+  returned: except for preflight
   type: str
 bundle:
   description: The zip file of the programs that run on the hosts.
-  returned: success
+  returned: except for preflight
   type: str
 installs:
   description: For each host, what the C(agent), C(server) and C(guidellm) roles have to put there.
-  returned: success
+  returned: except for preflight
   type: dict
 """

@@ -76,6 +76,7 @@ class PlannedAction(Action):
 
     def load(self, path: str) -> tuple[Plan, Callable[[Host], Link]]:
         plan: Plan = pickle.loads(Path(path).read_bytes())  # ours, from Ansible's private folder for this playbook
+        Path(path).unlink()  # it holds the secrets, and a killed playbook does not clear that folder
 
         def connect(host: Host) -> Link:
             return Link(

@@ -111,6 +111,20 @@ def test_reproduce_runs_the_same_thing_and_compare_finds_a_slowdown(lab):
     assert worse.code != 0 and worse.says("REGRESSION") and worse.says("setting cpubench_native_command"), worse
 
 
+def test_secrets_reach_no_log_result_or_command_line(lab):
+    secrets = {
+        "cpubench_api_key": "s3cret-key",
+        "cpubench_hf_token": "hf_s3cret",
+        "cpubench_environment": {"A": "s3cret"},
+    }
+    playbook = lab.start("baseline", "-vvv", **secrets)
+    commands = wait_for(lambda: "1/1" in lab.output and [each.info["cmdline"] for each in lab.processes()])
+    run = lab.finish(playbook)
+    assert run.code == 0, run
+    stored = [path.read_text(errors="replace") for path in run.folder.rglob("*") if path.is_file()]
+    assert not any("s3cret" in text for text in [run.output, str(commands), *stored])
+
+
 def test_a_server_that_dies_while_starting_is_explained_once(lab):
     crash = "ValueError: Available memory on node 0 (1/2 GiB) is less than requested"
     run = lab.run("baseline", cpubench_repeats=2, **stand_in_variables(crash_at_start=crash))

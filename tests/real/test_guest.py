@@ -57,6 +57,7 @@ def build_disk():
             "home/bench/.ssh/authorized_keys": (DISK / "key.pub").read_text(),
             "etc/sudoers.d/bench": "bench ALL=(ALL) NOPASSWD: ALL",
             "etc/hosts": "127.0.0.1 localhost guest",
+            "etc/initramfs-tools/update-initramfs.conf": "update_initramfs=no",  # minutes, under emulation
             "etc/hostname": "guest",
             "etc/systemd/network/guest.network": "[Match]\nName=e*\n[Network]\nDHCP=ipv4",
             "opt/model/model.safetensors": "",
@@ -72,7 +73,7 @@ def build_disk():
         sh("chmod", "-R", "go+rX", root / "root")
         for name in ("vmlinuz", "initrd.img"):
             shutil.copy(next(root.glob(f"boot/{name}-*")), DISK / name)
-        sh("mke2fs", "-q", "-F", "-t", "ext4", "-d", root, DISK / "partial", "6G")
+        sh("mke2fs", "-q", "-F", "-t", "ext4", "-d", root, DISK / "partial", "16G")
     (DISK / "partial").rename(DISK / "disk")
 
 
@@ -82,7 +83,17 @@ def guest(installed):
         build_disk()
     port = free_port()
     command = [
-        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "16,sockets=2,cores=4,threads=2", "-m", "16G"),
+        *(
+            "qemu-system-x86_64",
+            "-accel",
+            "tcg",
+            "-cpu",
+            "max,vendor=GenuineIntel",
+            "-smp",
+            "16,sockets=2,cores=4,threads=2",
+            "-m",
+            "16G",
+        ),
         *(
             "-kernel",
             DISK / "vmlinuz",

@@ -10,10 +10,11 @@ from pathlib import Path
 from ansible_test._internal.host_configs import NativePythonConfig
 from ansible_test._internal.python_requirements import get_venv_packages
 
-# ansible-test downloads a script to put pip in its venvs, unless its cache has one. This one needs only a package index.
+# ansible-test downloads a script to put pip in its venvs, unless its cache has one. This needs only an index.
 GET_PIP = """import ensurepip, pathlib, subprocess, sys
 wheel = next(pathlib.Path(ensurepip.__file__).parent.glob("_bundled/pip-*.whl"))
-subprocess.check_call([sys.executable, f"{wheel}/pip", "install", *(word for word in sys.argv if word.startswith("pip=="))])
+wanted = [word for word in sys.argv if word.startswith("pip==")]
+subprocess.check_call([sys.executable, f"{wheel}/pip", "install", *wanted])
 """
 
 

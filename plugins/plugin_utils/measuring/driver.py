@@ -54,7 +54,7 @@ class Driver:
             [self._units.driver(list(secrets)).spec(secrets)],
             files,
             lock=deployment.loadgen_cpus if placement else frozenset(),
-            shared=settings.allow_shared_cpus,
+            shared=plan.shares_cpus(deployment),
             lease_s=LEASE_S,
         )
 

@@ -50,7 +50,7 @@ def resources(plan: HostPlan) -> set[Resource]:
             found |= {(plan.host.info["machine"], (plan.host.info["network"], port)) for port in ports}
         else:
             found.add(("endpoint", (plan.settings.endpoint, plan.loadgen.info["machine"])))
-        if not plan.settings.allow_shared_cpus:
+        if not plan.shares_cpus(deployment):
             found |= {(host.info["machine"], cpu) for host, cpus in claims for cpu in host.whole_cores(cpus)}
     return found
 

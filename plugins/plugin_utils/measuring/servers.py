@@ -37,7 +37,7 @@ class Servers:
             files[BALANCER_CONFIG] = units.balancer_config().encode()
         if not to_stay:
             specs.append(units.sampler().spec({}))
-        shared = units.placement.isolation == "none"
+        shared = self._plan.shares_cpus(units.deployment)
         self.session.start(specs, files, units.placement.server_cpus, shared, None if to_stay else LEASE_S)
 
     def await_ready(self, meanwhile: Callable[[], None] = lambda: None) -> None:

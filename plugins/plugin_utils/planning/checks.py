@@ -122,5 +122,5 @@ def _installable(host: Host, needs: installs.Needs) -> Iterator[str]:
         if mib > free_mib[place]:
             yield (
                 f"On {host.name}, {place} has {free_mib[place] / 1024:.1f} GiB of disk free, and this run needs about "
-                f"{mib / 1024:.1f}. Free some, or set cpubench_home."
+                f"{mib / 1024:.1f}. Free some{', or set cpubench_home' if place == host.info['home'] else ''}."
             )

@@ -32,16 +32,20 @@ class Needs:
         return list(self.roles.values())
 
     def disk_mib(self, host: Host) -> dict[str, int]:
-        """The disk that is still needed in each place. Images are counted even if they have been pulled."""
+        """The disk that is still needed in each place."""
         home, installed = host.info["home"], host.info["installed"]
         weights = (
             model.sizes[name] for path, model in self.models.items() if path not in installed for name in model.files
         )
         needed = {home: 256 + sum(weights) // 2**20}
         for role, each in self.roles.items():
-            place = f"{each['runtime']}'s storage" if "image" in each else home
-            if "image" in each or (each.get("packages") and each["venv"] not in installed):
-                needed[place] = needed.get(place, 0) + _SOFTWARE_MIB[role]
+            if "image" in each:
+                # Docker lists an image without its default registry.
+                place, pulled = f"{each['runtime']}'s storage", host.info["runtimes"][each["runtime"]]["images"]
+                lacking = not any(each["image"].endswith(name.removesuffix(":latest")) for name in pulled)
+            else:
+                place, lacking = home, each.get("packages") and each["venv"] not in installed
+            needed[place] = needed.get(place, 0) + (_SOFTWARE_MIB[role] if lacking else 0)
         return needed
 
 

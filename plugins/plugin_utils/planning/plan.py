@@ -96,7 +96,7 @@ class Point:
         parts = (
             host,
             deployment.name.rpartition("/")[2],
-            f"{deployment.cores or 0}cores",
+            f"{deployment.cores}cores" if deployment.cores else "endpoint",
             f"phase{load.workload.phase}",
         )
         return slug(*parts, load.workload.name, cache, level, f"pass{self.repeat}", digest(deployment.name)[:4])
@@ -127,6 +127,11 @@ class HostPlan:
     def sample_period_s(self) -> float:
         """Ten samples or more in a window, but no more often than keeps the server's /metrics work negligible."""
         return 3 if self.settings.timing.precision else min(5, max(0.5, self.settings.timing.measure_s / 10))
+
+    def shares_cpus(self, deployment: Deployment) -> bool:
+        """Whether others may use its cores meanwhile. Never while its results would claim to be isolated."""
+        placement = deployment.placement
+        return placement.isolation == "none" if placement else self.settings.allow_shared_cpus
 
     def url(self, port: int) -> str:
         return f"http://[{self.address}]:{port}" if ":" in self.address else f"http://{self.address}:{port}"

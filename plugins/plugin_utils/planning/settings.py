@@ -208,7 +208,7 @@ class Settings:
         PLACEMENT,
         boolean,
         False,
-        "Let those two lists overlap, and other runs share the cores. Results are then marked as not isolated.",
+        "Let those two lists overlap. Results are then marked as not isolated.",
     )
     tensor_parallel: int | None = _variable(
         PLACEMENT, whole(1, 1024), None, "Ranks in each server. They may share a node."
