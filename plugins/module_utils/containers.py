@@ -33,8 +33,6 @@ class Container:
         command += ["--pull=never", "--security-opt=label=disable", f"--cpuset-cpus={render(self.cpus)}"]
         if self.nodes:
             command.append(f"--cpuset-mems={render(self.nodes)}")
-        if self.runtime == "docker":  # out of system.slice, which prepare_host.yml moves off the server's cores
-            command.append("--cgroup-parent=machine.slice")
         command += [f"--volume={path}:{path}:{mode}" for path, mode in self.mounts.items()]
         command += [f"--env={name}={value}" for name, value in env.items()]
         command += [f"--env={name}" for name in secret_names]
@@ -62,8 +60,10 @@ def probe(runtime: str) -> dict[str, object]:
             "problem": f"rootless {runtime} cannot set cpusets, because systemd does not delegate that controller to "
             "this user. Run prepare_host.yml, or set ansible_become: true"
         }
+    # Docker's containers would be in system.slice, which prepare_host.yml moves off the server's cores.
+    options = ["--cgroup-parent=machine.slice"] if info.get("CgroupDriver") == "systemd" and not rootless else []
     images = commands.run([runtime, "images", "--format", "{{.Repository}}:{{.Tag}}"]).split()
-    return {"version": version, "storage": storage, "rootless": rootless, "images": images}
+    return {"version": version, "storage": storage, "rootless": rootless, "images": images, "options": options}
 
 
 def image_digest(runtime: str, image: str) -> str | None:

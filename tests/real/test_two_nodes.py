@@ -14,7 +14,7 @@ ADDRESSES = {"dut": "198.18.0.1", "loadgen": "198.18.0.2"}  # from the range tha
 
 @pytest.fixture
 def namespaces(lab):
-    names = {group: f"cpubench-{group}-{os.getpid()}" for group in ADDRESSES}
+    names = {group: f"cpubench-{group}-{lab.port}" for group in ADDRESSES}
     key, config = lab.folder / "key", lab.folder / "sshd_config"
     sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
     config.write_text(

@@ -87,7 +87,7 @@ def probed(name, topology=None, info=None, **given):
         "listening_ports": [22],
         "locked_cpus": "",
         "folders": {},
-        "runtimes": {"podman": {"version": "5.0", "free_mib": 10**6, "rootless": True, "images": []}},
+        "runtimes": {"podman": {"version": "5.0", "free_mib": 10**6, "rootless": True, "images": [], "options": []}},
         "hardware": hardware.describe(Path("/nonexistent")),
     }
     return Probed(given, Settings.parse(given)[1], (topology or machine()).to_facts(), {**healthy, **(info or {})})

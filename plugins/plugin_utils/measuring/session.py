@@ -13,7 +13,7 @@ from ...module_utils.errors import Refusal
 from ..planning.plan import Host
 from .link import Link
 
-_ERROR_LINE = re.compile(r"\b(?:\w*(?:Error|Exception)|error): .*")
+_ERROR_LINE = re.compile(r"\b(?:\w*(?:Error|Exception)|error)(?: response from daemon)?: .*")
 # vLLM's outer processes report only that an inner one failed.
 _ECHO = re.compile(r"initialization failed|See (?:root cause|stack trace)|EngineCore encountered")
 

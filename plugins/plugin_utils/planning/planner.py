@@ -208,7 +208,7 @@ class Planner:
                 placement=placement,
                 cache=cache,
                 kv_cache_gib=self._settings.kv_cache_gib or cache.gib_per_worker,
-                max_tokens=max(load.workload.longest_tokens for load in loads),
+                max_tokens=sizer.max_tokens(loads),
                 prefix_cache=False,
                 most_running=max(map(sizer.streams_per_server, loads)),
             )

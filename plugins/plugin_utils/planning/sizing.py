@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import ceil
 
@@ -55,6 +56,11 @@ class Sizer:
     def streams_per_server(self, load: Load) -> int:
         streams = load.ceiling or load.concurrency or max([_OPEN_LOOP_STREAMS, *self.settings.concurrency])
         return ceil(streams / len(self.placement.servers))
+
+    def max_tokens(self, loads: Iterable[Load]) -> int:
+        """The longest request, filled out to the whole blocks that it occupies anyway."""
+        blocks = ceil(max(load.workload.longest_tokens for load in loads) / kv_cache.BLOCK_TOKENS)
+        return min(filter(None, [blocks * kv_cache.BLOCK_TOKENS, self.shape.context_tokens]))
 
     def cache_for(self, load: Load) -> kv_cache.CacheSize:
         requests = self.streams_per_server(load)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils.containers import CACHE_VOLUME, Container
@@ -101,7 +101,7 @@ class Units:
                 options=[*plan.engine.container_options, f"--volume={CACHE_VOLUME}:{launch.cache_dir}"],
                 mounts=dict.fromkeys([*(model.mounts or [model_path]), *bundle.values()], "ro"),
             )
-            units.append(_contained(name, container, arguments, env, [API_KEY] * self.keyed))
+            units.append(_contained(plan.host, name, container, arguments, env, [API_KEY] * self.keyed))
         return units
 
     def balancer(self) -> Unit:
@@ -116,7 +116,7 @@ class Units:
             options=["--entrypoint=haproxy", _as_folder_owner(plan.host, plan.runtime)],
             mounts={self.server_folder: "ro"},
         )
-        return _contained("balancer", container, arguments, {}, [])
+        return _contained(plan.host, "balancer", container, arguments, {}, [])
 
     def balancer_config(self) -> str:
         plan = self.plan
@@ -166,7 +166,7 @@ class Units:
             mounts={self.driver_folder: "rw", bundle: "ro"},
         )
         env = {"PYTHONPATH": bundle, "HOME": self.driver_folder, "USER": "cpubench"}
-        return _contained("guidellm", container, arguments, env, secret_names)
+        return _contained(plan.loadgen, "guidellm", container, arguments, env, secret_names)
 
     def _bundle(self, host: Host) -> str:
         return installs.bundle_path(host, self.run.bundle.name)
@@ -179,9 +179,10 @@ class Units:
 
 
 def _contained(
-    name: str, container: Container, arguments: list[str], env: Mapping[str, str], secrets: Sequence[str]
+    host: Host, name: str, container: Container, arguments: list[str], env: Mapping[str, str], secrets: Sequence[str]
 ) -> Unit:
     """The client gets the container's own CPUs: on newer kernels a container inherits any narrower affinity."""
+    container = replace(container, options=[*host.info["runtimes"][container.runtime]["options"], *container.options])
     return Unit(
         name, container.command(arguments, env, secrets), container.cpus, container=(container.runtime, container.name)
     )
