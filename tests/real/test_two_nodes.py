@@ -52,6 +52,8 @@ def namespaces(lab):
             }
             lab.groups[group] = {"hosts": {f"{group}1": host}}
         yield names
+        (lab.folder / "down").unlink(missing_ok=True)
+        lab.clean_up()  # while its hosts exist
     finally:
         for name in names.values():
             sh("ip", "netns", "delete", name)
@@ -100,7 +102,8 @@ def test_the_server_listens_on_one_address_behind_a_key(lab, installed, namespac
 
 def test_a_dropped_connection_does_not_cost_the_point(lab, installed, namespaces):
     playbook = lab.start("baseline", cpubench_window={"warmup": 1, "measure": 6}, **stand_in_variables())
-    wait_for(lambda: "1/1" in lab.output or playbook.poll() is not None)
+    session = f"sessions/{lab.current['cpubench_run_id']}/*"
+    wait_for(lambda: list(HOME.glob(f"{session}/progress.json")))  # the load has begun
     (lab.folder / "down").touch()
     masters = [
         each
@@ -109,7 +112,7 @@ def test_a_dropped_connection_does_not_cost_the_point(lab, installed, namespaces
     ]
     for master in masters:
         master.kill()
-    wait_for(lambda: list(HOME.glob(f"sessions/{lab.current['cpubench_run_id']}/*/outcome-0.json")))
+    wait_for(lambda: list(HOME.glob(f"{session}/outcome-0.json")))
     (lab.folder / "down").unlink()
     run = lab.finish(playbook)
     assert len(masters) == 2

@@ -100,6 +100,7 @@ class Lab:
 
     def __init__(self, folder):
         self.folder = folder
+        self.playbook = None
         self.port = free_port()
         self.groups = {"dut": {"hosts": {"here": LOCAL}}}
         self.variables = {
@@ -139,6 +140,12 @@ class Lab:
 
     def run(self, playbook, *arguments, **variables):
         return self.finish(self.start(playbook, *arguments, **variables))
+
+    def clean_up(self):
+        """A failed test must not leave its cores locked for the next."""
+        if self.playbook:
+            self.playbook.kill()
+            wait_for(lambda: not self.processes() or not self.run("teardown", **self.current).code)
 
     def processes(self):
         """Those that this lab's runs started. They all work in a session folder that is named for the run."""

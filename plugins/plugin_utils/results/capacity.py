@@ -1,0 +1,184 @@
+"""What each capacity search concluded, and what that costs: the rows of capacity.csv, and their sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from ..planning.search import Search, bracket
+from ..wording import counted, figure
+from . import economics
+from .findings import where
+from .ledger import Results
+from .records import HostRecord, PointRecord
+from .summary import grouped
+
+READING_TOKENS_PER_S = (15, 25)
+
+
+@dataclass(frozen=True)
+class Capacity:
+    first: PointRecord
+    host: HostRecord
+    best: PointRecord | None  # the heaviest load within the targets
+    failing: PointRecord | None
+    limit: str  # what stops it going higher
+    confirmed: bool  # the intervals of both those points are clear of the target
+    levels: int
+    fault: str = ""
+
+    @property
+    def tokens_per_s(self) -> float | None:
+        return self.best.client.output_tokens_per_s if self.best and self.best.client else None
+
+    @property
+    def users(self) -> int | None:
+        """In a search over rates, the mean number of requests in flight."""
+        if self.best is None or self.best.client is None:
+            return None if self.fault else 0
+        return self.best.load.concurrency or int(self.best.client.concurrency_mean)
+
+    @property
+    def host_share(self) -> float | None:
+        cores = self.first.configuration.server_cores
+        return cores / self.host.topology["physical_cores"] if cores else None
+
+
+def capacities(results: Results) -> list[Capacity]:
+    searched = (point for point in results.points if point.load.ceiling)
+    groups = grouped(searched, lambda point: (point.configuration, point.load.workload)).values()
+    return [_concluded(points, results.run.hosts[points[0].configuration.host]) for points in groups]
+
+
+def _concluded(points: list[PointRecord], host: HostRecord) -> Capacity:
+    first = points[0]
+    search = Search(points, host.settings["search"] == "rate")
+    if spoiled := search.spoiled:
+        return Capacity(first, host, None, None, "unknown", False, len(points), spoiled.reasons[0])
+    if search.next_load():
+        return Capacity(first, host, None, None, "unknown", False, len(points), "The search did not finish.")
+    ceiling = "memory" if (first.load.ceiling or 0) < host.settings["max_concurrency"] else "cpubench_max_concurrency"
+    if not first.load.targets:
+        return Capacity(first, host, first, None, ceiling, True, 1)
+    by_reading = {search.reading(point): point for point in points}
+    low, high = bracket(search.readings or list(by_reading))
+    confirmed = (low is None or low.most <= 1) and (high is None or high.least > 1)
+    best, failing = (by_reading[each] if each else None for each in (low, high))
+    return Capacity(first, host, best, failing, high.cause if high else ceiling, confirmed, len(points))
+
+
+def columns(capacity: Capacity) -> dict[str, Any]:
+    """Costs charge the whole host's price to what was measured.
+
+    `_pro_rata` ones charge only the measured cores' share.
+    """
+    first, best, settings = capacity.first, capacity.best, capacity.host.settings
+    client, rate, share = best.client if best else None, capacity.tokens_per_s, capacity.host_share
+    price, gpu, users = settings["price_per_hour"], settings["gpu"], settings["users"]
+    cost = economics.per_million_tokens(price, rate) if price and rate else None
+    tpot_ms = client.tpot_ms.mean if client else None
+    documents = 3600 * rate / client.output_tokens_mean if rate and client and client.output_tokens_mean else None
+    return {
+        **{name: value for name, value in vars(first.configuration).items() if name != "prefix_cache"},
+        "workload": first.load.workload.name,
+        "shape": first.load.workload.shape,
+        "mode": settings["mode"],
+        "slo": " and ".join(map(str, first.load.targets)),
+        "max_concurrency": capacity.users,
+        "max_rate_per_s": best.load.rate_per_s if best else None,
+        "first_failing": capacity.failing and (capacity.failing.load.concurrency or capacity.failing.load.rate_per_s),
+        "limited_by": capacity.limit,
+        "confirmed": capacity.confirmed,
+        "levels": capacity.levels,
+        "output_tokens_per_s": rate,
+        "ttft_ms_mean": client.ttft_ms.mean if client else None,
+        "tpot_ms_mean": tpot_ms,
+        "tokens_per_s_per_user": 1000 / tpot_ms if tpot_ms else None,
+        "reading_speed": 1000 / tpot_ms >= READING_TOKENS_PER_S[0] if tpot_ms else None,
+        "documents_per_hour": documents,
+        "host_share": share,
+        "price_per_hour": price,
+        "cost_per_million_tokens": cost,
+        "cost_per_million_tokens_pro_rata": cost * share if cost and share else None,
+        "documents_per_unit_cost": documents / price if documents and price else None,
+        "servers_needed": ceil(users / capacity.users) if users and capacity.users else None,
+        "gpu_break_even_tokens_per_s": (
+            economics.gpu_break_even(price, rate, gpu["price_per_hour"], gpu["output_tokens_per_s"])
+            if gpu and price and rate
+            else None
+        ),
+        "valid": not capacity.fault,
+        "reason": capacity.fault,
+    }
+
+
+def finding(capacity: Capacity) -> str:
+    workload = capacity.first.load.workload
+    return (
+        f"{where(capacity.first.configuration)}, {workload.name} ({workload.shape}): {' '.join(_sentences(capacity))}"
+    )
+
+
+def _sentences(capacity: Capacity) -> Iterator[str]:
+    row, best, failing = columns(capacity), capacity.best, capacity.failing
+    if capacity.fault:
+        yield f"its capacity is unknown. {capacity.fault}"
+        return
+    if best is None:
+        yield f"even {'one user' if failing is capacity.first else 'the lowest rate tried'} misses {capacity.limit}."
+        return
+    made = f"{figure(capacity.tokens_per_s)} output tokens/s"
+    if not best.load.targets:
+        yield (
+            f"kept full with {best.load.level}, it does {figure(row['documents_per_hour'])} documents an "
+            f"hour, at {made}."
+        )
+    else:
+        load = counted(best.load.concurrency, "user") if best.load.concurrency else best.load.level
+        yield f"{'' if failing else 'at least '}{load} within a {row['slo']}, at {made}."
+        yield from _limit(capacity)
+        yield from _reading(row["tokens_per_s_per_user"])
+    yield from _costs(capacity, row)
+
+
+def _limit(capacity: Capacity) -> Iterator[str]:
+    if capacity.failing:
+        doubt = "" if capacity.confirmed else ", though one of the two is within its interval of the target"
+        yield f"With {capacity.failing.load.level} it fails on {capacity.limit}{doubt}."
+    elif capacity.limit == "memory":
+        yield "Memory, not latency, is the limit: the KV cache has room for no more."
+    else:
+        yield "Raise cpubench_max_concurrency to find the limit."
+
+
+def _reading(tokens_per_s: float | None) -> Iterator[str]:
+    if tokens_per_s:
+        slow, fast = READING_TOKENS_PER_S
+        pace = "below" if tokens_per_s < slow else "above" if tokens_per_s > fast else "within"
+        yield f"Each user gets {figure(tokens_per_s)} tokens/s, {pace} reading speed ({slow} to {fast})."
+
+
+def _costs(capacity: Capacity, row: dict[str, Any]) -> Iterator[str]:
+    settings = capacity.host.settings
+    if cost := row["cost_per_million_tokens"]:
+        yield f"At {row['price_per_hour']:g} an hour for the host, a million output tokens cost {cost:.3g}."
+        if settings["mode"] == "offline":
+            yield f"One unit of that price buys {figure(row['documents_per_unit_cost'])} documents."
+        if (row["host_share"] or 1) < 1:
+            yield (
+                f"Only {row['host_share']:.0%} of its cores were measured; if the rest did as well, "
+                "which this run does "
+                f"not show, that would be {row['cost_per_million_tokens_pro_rata']:.3g}."
+            )
+    if row["servers_needed"]:
+        yield f"{counted(settings['users'], 'user')} need {counted(row['servers_needed'], 'such server')}."
+    if cost and settings["gpu"]:
+        demand = row["gpu_break_even_tokens_per_s"]
+        when = (
+            f"first becomes cheaper above {figure(demand)} output tokens/s of demand"
+            if demand
+            else "is cheaper from the start"
+        )
+        yield f"The GPU server {'is never cheaper' if demand is None else when}."
