@@ -134,6 +134,14 @@ class Stage:
             if ending := precision.ending(list(self._requests.values()), self._load, self._opened):
                 self._closed, self._hopeless = min(self._closed, ending.closed), ending.hopeless
                 return
+        # A search has nothing to go on until a request has finished, and on a full server that can take longer.
+        latest = self._started + self._load.window.longest_warmup_s
+        while self._load.ceiling and self._closed < latest and not self._has_whole_request():
+            await self._wait_until(self._closed + _LOOK_EVERY_S)
+            self._closed += _LOOK_EVERY_S
+
+    def _has_whole_request(self) -> bool:
+        return bool(client_track.whole_requests(list(self._requests.values()), self._opened, self._closed))
 
     async def _keep_scraping(self) -> None:
         while True:

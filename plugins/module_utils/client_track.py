@@ -69,12 +69,18 @@ class ClientTrack:
 
 
 def steady_since(requests: Sequence[Request], concurrency: int | None) -> float | None:
-    """When the start-up burst ended: every stream has had a first token or, in an open loop, a request has finished."""
+    """When the start-up burst ended or, in an open loop, when the first request finished."""
     if concurrency is None:
         return min((request.end for request in requests if request.finished and request.end), default=None)
     first = sorted(requests, key=lambda request: request.start)[:concurrency]
-    answered = [moment for request in first if (moment := request.stamps[0] if request.stamps else request.end)]
-    return max(answered) if len(answered) == concurrency else None
+    burst = _all_answered(first) if len(first) == concurrency else None
+    # A short lead-in ends during the burst, and the request after it queues behind the burst's prompts.
+    return burst and _all_answered([request for request in requests if request.start < burst])
+
+
+def _all_answered(requests: Sequence[Request]) -> float | None:
+    moments = [moment for request in requests if (moment := request.stamps[0] if request.stamps else request.end)]
+    return max(moments) if len(moments) == len(requests) else None
 
 
 def _packing(requests: Sequence[Request]) -> float:

@@ -116,5 +116,10 @@ class Load:
     ceiling: int | None = None  # in a capacity search, the highest concurrency that it may reach
 
     @property
+    def may_fail(self) -> bool:
+        """A search expects some of its levels to fail, but needs the figures of its first."""
+        return bool(self.targets) and self.concurrency != 1
+
+    @property
     def level(self) -> str:
         return f"{self.concurrency} at once" if self.concurrency else f"{self.rate_per_s:g} requests/s"

@@ -13,12 +13,12 @@ from dataclasses import dataclass
 
 from . import client_track
 from .client_track import Request
-from .distribution import samples_needed
 from .load import Load
 
 THROUGHPUT = "output_tokens_per_s"
 SHORTEST_S = 12  # so that the machine's own noise is seen, and the guards have their samples
 LEAST_REQUESTS = 4
+_LEAST_ARRIVALS = 40
 _LEAST_ROUNDS = 4  # of requests on every stream, when their lengths vary
 # Student's t for each number of batches. The longest batches are where drift shows, and where a lucky stretch is
 # likeliest to end a window, so they take the 98% value in place of the 95% one.
@@ -90,7 +90,7 @@ def ending(requests: Sequence[Request], load: Load, opened: float) -> Ending | N
     if _is_hopeless(requests, load, opened, closed, widths):
         return Ending(closed, hopeless=True)
     finished = len(client_track.whole_requests(requests, opened, closed))
-    enough = closed - opened >= SHORTEST_S and finished >= _requests_needed(load)
+    enough = closed - opened >= SHORTEST_S and finished >= requests_needed(load)
     return Ending(closed, hopeless=False) if enough and not imprecise(load, widths) else None
 
 
@@ -110,9 +110,13 @@ def imprecise(load: Load, widths: dict[str, float]) -> list[str]:
     return [name for name, percent in wanted if widths.get(name, math.inf) > percent]
 
 
-def _requests_needed(load: Load) -> int:
-    tails = [samples_needed(each.percentile) for each in load.targets if each.percentile and each.metric != "itl_ms"]
-    return max(LEAST_REQUESTS, _LEAST_ROUNDS * (load.concurrency or 8) * load.workload.varies, *tails)
+def requests_needed(load: Load) -> int:
+    """A percentile target needs enough requests for its interval to have an upper end."""
+    shares = [each.percentile / 100 for each in load.targets if each.percentile and each.metric != "itl_ms"]
+    tails = [math.ceil(1.96**2 * share / (1 - share)) for share in shares]
+    if load.concurrency is None:
+        return max([_LEAST_ARRIVALS, *tails])
+    return max(LEAST_REQUESTS, _LEAST_ROUNDS * load.concurrency * load.workload.varies, *tails)
 
 
 def _decoding(requests: Sequence[Request], since: float, until: float) -> tuple[float, float]:
@@ -128,8 +132,7 @@ def _decoding(requests: Sequence[Request], since: float, until: float) -> tuple[
 def _is_hopeless(
     requests: Sequence[Request], load: Load, opened: float, closed: float, widths: dict[str, float]
 ) -> bool:
-    """One user's level is always finished: it is the figure to report when nothing meets the target."""
-    if not load.targets or load.concurrency == 1:
+    if not load.may_fail:
         return False
     client = client_track.reduce(requests, opened, closed)
     # A mean says little about a percentile of ITL, whose samples are very unequal, or about a median.

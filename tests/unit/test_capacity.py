@@ -69,6 +69,11 @@ def test_conclusions(tmp_path, levels, users, said):
     assert said in capacity.finding(found)
 
 
+def test_a_level_that_crashes_the_server_is_a_failing_level():
+    crashed = replace(level(64, 0), client=None, reasons=["server0 was killed."], abandoned=True)
+    assert Search([level(1, 20), level(8, 30), crashed], by_rate=False).next_load().concurrency == 36
+
+
 def test_a_search_over_rates_starts_from_one_users_pace():
     points = [level(1, 20)]  # whose requests take 2 s
     while load := Search(points, by_rate=True).next_load():

@@ -46,5 +46,5 @@ def closes(until, *targets):
 
 
 def test_a_tail_percentile_needs_more_requests_and_a_hopeless_level_needs_fewer():
-    assert closes(30) and not closes(30, Target("ttft_ms", 99, 1000)) and closes(110, Target("ttft_ms", 99, 1000))
+    assert closes(30) and not closes(30, Target("ttft_ms", 99, 1000)) and closes(200, Target("ttft_ms", 99, 1000))
     assert not closes(8, Target("tpot_ms", None, 45)) and closes(8, Target("tpot_ms", None, 30)).hopeless

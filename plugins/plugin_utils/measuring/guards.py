@@ -58,11 +58,17 @@ def reasons(evidence: Evidence, guards: list[Guard]) -> list[str]:
     ]
 
 
-def why_abandoned(evidence: Evidence) -> str | None:
-    """A search's level that was seen to miss its target is a finding, with no figures to show."""
-    if evidence.outcome.hopeless:
-        return "Left early: it clearly misses the latency target."
-    return _overload(evidence) if evidence.load.targets else None
+def why_abandoned(evidence: Evidence, faults: list[str]) -> str | None:
+    """A search's level that was seen to miss its target, or to break the server, is a finding with no
+    figures to show.
+    """
+    if not evidence.load.may_fail:
+        return None
+    if broke := evidence.outcome.aborted or _errors(evidence):
+        return f"The server could not take this load: {broke}"
+    if faults:
+        return None
+    return "Left early: it clearly misses the latency target." if evidence.outcome.hopeless else _overload(evidence)
 
 
 def notes(evidence: Evidence) -> Iterator[str]:
@@ -72,6 +78,12 @@ def notes(evidence: Evidence) -> Iterator[str]:
         yield f"The warm-up grew to {warmup_s:.0f} s, until the load was steady."
     if not outcome.hopeless and (vague := precision.imprecise(evidence.load, outcome.half_widths_percent)):
         yield f"The window ran its full length without reaching the precision asked for in {', '.join(vague)}."
+    needed = precision.requests_needed(evidence.load)
+    if evidence.load.window.precision and not outcome.hopeless and outcome.client.requests < needed:
+        yield (
+            f"The window ran its full length with only {outcome.client.requests} of the {needed} requests "
+            "that it wanted."
+        )
     if outcome.client.requests and not outcome.client.e2e_s.count:
         yield "End-to-end latency is withheld: only the shorter requests had time to finish. Lengthen cpubench_window."
     if server is None:
@@ -112,8 +124,8 @@ def _gap_percent(theirs: float, ours: float, blur: float) -> float:
 def _of_window(evidence: Evidence) -> Iterator[str]:
     outcome, client = evidence.outcome, evidence.outcome.client
     measure_s = outcome.closed - outcome.opened
-    if 100 * client.errors > _ERROR_PERCENT * (ended := client.errors + round(client.requests_per_s * measure_s)):
-        yield f"{client.errors} of {ended} requests failed with errors ({client.commonest_error})."
+    if errors := _errors(evidence):
+        yield errors
     if is_hung(outcome):
         yield f"The server sent no token in the last {client.silence_s:.0f} s of the window, so it seems to have hung."
     elif not client.requests and not outcome.hopeless:
@@ -126,6 +138,14 @@ def _of_window(evidence: Evidence) -> Iterator[str]:
         yield "The system sampler gave no samples, so other work on the server's cores cannot be ruled out."
     if not evidence.load.targets and (overload := _overload(evidence)):
         yield f"{overload} The latencies would depend on the window's length. Lower cpubench_rate."
+
+
+def _errors(evidence: Evidence) -> str | None:
+    outcome, client = evidence.outcome, evidence.outcome.client
+    ended = client.errors + round(client.requests_per_s * (outcome.closed - outcome.opened))
+    if 100 * client.errors > _ERROR_PERCENT * ended:
+        return f"{client.errors} of {ended} requests failed with errors ({client.commonest_error})."
+    return None
 
 
 def _overload(evidence: Evidence) -> str | None:

@@ -70,6 +70,9 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
     changes = [f"it was a run of {earlier.run.question}.yml"] if earlier.run.question != new.question else []
     for name in earlier.run.hosts.keys() & new.hosts.keys():
         changes += [f"{name}: {each}" for each in differences.between(earlier.run.hosts[name], new.hosts[name])]
+        old, now = ([each.get("kv_cache_gib") for each in run.hosts[name].deployments] for run in (earlier.run, new))
+        if not changes and old != now:  # a search sizes it from the memory that is free
+            changes.append(f"{name}: the KV cache was {old} GiB, and would be {now}")
     if changes:
         raise Refusal(f"Cannot resume {ledger.folder}, because {'; '.join(changes)}. Set another cpubench_run_id.")
     done = {point.id: point for point in earlier.points if not point.faulty}

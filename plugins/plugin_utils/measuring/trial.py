@@ -75,7 +75,8 @@ class Trial:
         after = self._verdict = self._servers.read_back() if self._servers else before
         if ran is None or not after.alive:
             self.usable = False
-            return replace(record, reasons=after.reasons or ["GuideLLM hung: the point did not end when it was due."])
+            reasons = after.reasons or ["GuideLLM hung: the point did not end when it was due."]
+            return replace(record, reasons=reasons, abandoned=point.load.may_fail and not after.alive)
         outcome, requests = ran
         self.usable = not (self._servers and (outcome.aborted or guards.is_hung(outcome)))
         self._ledger.write_raw(f"{record.id}.requests.jsonl.gz", requests)
@@ -105,7 +106,7 @@ class Trial:
         evidence = guards.Evidence(record.load, outcome, server, system, self._deployment.cores or 0, isolated)
         measured = guards.measured(evidence, self._plan.settings.limits)
         faults = [*record.reasons, *guards.reasons(evidence, measured)]
-        abandoned = None if faults else guards.why_abandoned(evidence)
+        abandoned = guards.why_abandoned(evidence, faults)
         return replace(
             record,
             reasons=[abandoned] if abandoned else faults,

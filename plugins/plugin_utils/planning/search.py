@@ -91,6 +91,8 @@ class Search:
 
     def reading(self, point: PointRecord) -> Reading:
         level = point.load.concurrency or round((point.load.rate_per_s or 0) / self._rate_unit)
+        if point.abandoned and (point.client is None or point.client.errors or not point.client.output_tokens_per_s):
+            return Reading(level, math.inf, math.inf, cause="errors or a crash")
         worst = max((_against(point, target, level) for target in point.load.targets), key=lambda each: each.strain)
         if worst.strain <= 1 and (point.abandoned or self._is_queueing(point)):
             return Reading(level, math.inf, math.inf, cause="requests queueing at the server")
@@ -104,7 +106,8 @@ class Search:
     def _is_queueing(self, point: PointRecord) -> bool:
         """A server that makes extra users wait keeps its time per token flat, and would seem to have no limit."""
         alone, client = self.points[0].client, point.client
-        if not alone or not client or any(target.metric in ("ttft_ms", "e2e_s") for target in point.load.targets):
+        bounded = any(target.metric in ("ttft_ms", "e2e_s") for target in point.load.targets)
+        if not alone or not client or bounded or not point.load.stagger:  # in lockstep, prompts queue by design
             return False
         unloaded_ms, ttft_ms = alone.ttft_ms.mean or 0, client.ttft_ms.mean or 0
         return ttft_ms - 3 * unloaded_ms > max(5 * (client.itl_ms.mean or 0), 0.1 * 1000 * (client.e2e_s.mean or 0))

@@ -28,22 +28,34 @@ class Capacity:
     confirmed: bool  # the intervals of both those points are clear of the target
     levels: int
     fault: str = ""
+    sure: tuple[float | None, float | None] = (None, None)  # the nearest levels whose intervals clear the target
 
     @property
     def tokens_per_s(self) -> float | None:
-        return self.best.client.output_tokens_per_s if self.best and self.best.client else None
+        if self.best is None or self.best.client is None:
+            return None
+        if rate := self.best.load.rate_per_s:  # how many happened to arrive in one window is noise
+            return rate * (self.best.client.output_tokens_mean or self.best.load.workload.output.mean)
+        return self.best.client.output_tokens_per_s
 
     @property
     def users(self) -> int | None:
         """In a search over rates, the mean number of requests in flight."""
         if self.best is None or self.best.client is None:
             return None if self.fault else 0
-        return self.best.load.concurrency or int(self.best.client.concurrency_mean)
+        return self.best.load.concurrency or max(1, int(self.best.client.concurrency_mean))
 
     @property
     def host_share(self) -> float | None:
         cores = self.first.configuration.server_cores
         return cores / self.host.topology["physical_cores"] if cores else None
+
+    def break_even(self, share: float) -> float | None:
+        """Against the GPU, taking what was measured as this share of what the host can do."""
+        price, gpu, rate = self.host.settings["price_per_hour"], self.host.settings["gpu"], self.tokens_per_s
+        if not (price and gpu and rate):
+            return None
+        return economics.gpu_break_even(price, rate / share, gpu["price_per_hour"], gpu["output_tokens_per_s"])
 
 
 def capacities(results: Results) -> list[Capacity]:
@@ -66,7 +78,15 @@ def _concluded(points: list[PointRecord], host: HostRecord) -> Capacity:
     low, high = bracket(search.readings or list(by_reading))
     confirmed = (low is None or low.most <= 1) and (high is None or high.least > 1)
     best, failing = (by_reading[each] if each else None for each in (low, high))
-    return Capacity(first, host, best, failing, high.cause if high else ceiling, confirmed, len(points))
+    sure = (
+        max((_level(by_reading[each]) for each in search.readings if each.most <= 1), default=None),
+        min((_level(by_reading[each]) for each in search.readings if each.least > 1), default=None),
+    )
+    return Capacity(first, host, best, failing, high.cause if high else ceiling, confirmed, len(points), sure=sure)
+
+
+def _level(point: PointRecord) -> float:
+    return point.load.concurrency or point.load.rate_per_s or 0
 
 
 def columns(capacity: Capacity) -> dict[str, Any]:
@@ -76,7 +96,7 @@ def columns(capacity: Capacity) -> dict[str, Any]:
     """
     first, best, settings = capacity.first, capacity.best, capacity.host.settings
     client, rate, share = best.client if best else None, capacity.tokens_per_s, capacity.host_share
-    price, gpu, users = settings["price_per_hour"], settings["gpu"], settings["users"]
+    price, users = settings["price_per_hour"], settings["users"]
     cost = economics.per_million_tokens(price, rate) if price and rate else None
     tpot_ms = client.tpot_ms.mean if client else None
     documents = 3600 * rate / client.output_tokens_mean if rate and client and client.output_tokens_mean else None
@@ -88,9 +108,11 @@ def columns(capacity: Capacity) -> dict[str, Any]:
         "slo": " and ".join(map(str, first.load.targets)),
         "max_concurrency": capacity.users,
         "max_rate_per_s": best.load.rate_per_s if best else None,
-        "first_failing": capacity.failing and (capacity.failing.load.concurrency or capacity.failing.load.rate_per_s),
+        "first_failing": capacity.failing and _level(capacity.failing),
         "limited_by": capacity.limit,
         "confirmed": capacity.confirmed,
+        "surely_passes": capacity.sure[0],
+        "surely_fails": capacity.sure[1],
         "levels": capacity.levels,
         "output_tokens_per_s": rate,
         "ttft_ms_mean": client.ttft_ms.mean if client else None,
@@ -104,11 +126,8 @@ def columns(capacity: Capacity) -> dict[str, Any]:
         "cost_per_million_tokens_pro_rata": cost * share if cost and share else None,
         "documents_per_unit_cost": documents / price if documents and price else None,
         "servers_needed": ceil(users / capacity.users) if users and capacity.users else None,
-        "gpu_break_even_tokens_per_s": (
-            economics.gpu_break_even(price, rate, gpu["price_per_hour"], gpu["output_tokens_per_s"])
-            if gpu and price and rate
-            else None
-        ),
+        "gpu_break_even_tokens_per_s": capacity.break_even(1),
+        "gpu_break_even_tokens_per_s_pro_rata": capacity.break_even(share) if share else None,
         "valid": not capacity.fault,
         "reason": capacity.fault,
     }
@@ -126,6 +145,7 @@ def _sentences(capacity: Capacity) -> Iterator[str]:
     if capacity.fault:
         yield f"its capacity is unknown. {capacity.fault}"
         return
+    yield from _thin_tails(best or failing)
     if best is None:
         yield f"even {'one user' if failing is capacity.first else 'the lowest rate tried'} misses {capacity.limit}."
         return
@@ -143,12 +163,22 @@ def _sentences(capacity: Capacity) -> Iterator[str]:
     yield from _costs(capacity, row)
 
 
+def _thin_tails(point: PointRecord | None) -> Iterator[str]:
+    for target in point.load.targets if point and point.client else ():
+        samples = getattr(point and point.client, target.metric)
+        if target.percentile and samples.percentile(target.percentile) is None:
+            yield f"(with only {samples.count} samples, the slowest stands in for the {target})"
+
+
 def _limit(capacity: Capacity) -> Iterator[str]:
     if capacity.failing:
         doubt = "" if capacity.confirmed else ", though one of the two is within its interval of the target"
         yield f"With {capacity.failing.load.level} it fails on {capacity.limit}{doubt}."
+        sure = [f"{level:g} {verb}" for level, verb in zip(capacity.sure, ("passes", "fails"), strict=True) if level]
+        if doubt and sure:
+            yield f"Beyond doubt, {' and '.join(sure)}."
     elif capacity.limit == "memory":
-        yield "Memory, not latency, is the limit: the KV cache has room for no more."
+        yield "Memory, not latency, is the limit: the cache that fits is sized for no more."
     else:
         yield "Raise cpubench_max_concurrency to find the limit."
 
@@ -161,24 +191,28 @@ def _reading(tokens_per_s: float | None) -> Iterator[str]:
 
 
 def _costs(capacity: Capacity, row: dict[str, Any]) -> Iterator[str]:
-    settings = capacity.host.settings
-    if cost := row["cost_per_million_tokens"]:
-        yield f"At {row['price_per_hour']:g} an hour for the host, a million output tokens cost {cost:.3g}."
-        if settings["mode"] == "offline":
-            yield f"One unit of that price buys {figure(row['documents_per_unit_cost'])} documents."
-        if (row["host_share"] or 1) < 1:
-            yield (
-                f"Only {row['host_share']:.0%} of its cores were measured; if the rest did as well, "
-                "which this run does "
-                f"not show, that would be {row['cost_per_million_tokens_pro_rata']:.3g}."
-            )
+    settings, cost, share = capacity.host.settings, row["cost_per_million_tokens"], row["host_share"]
     if row["servers_needed"]:
         yield f"{counted(settings['users'], 'user')} need {counted(row['servers_needed'], 'such server')}."
-    if cost and settings["gpu"]:
-        demand = row["gpu_break_even_tokens_per_s"]
-        when = (
-            f"first becomes cheaper above {figure(demand)} output tokens/s of demand"
-            if demand
-            else "is cheaper from the start"
+    if not cost:
+        return
+    yield (
+        f"At {row['price_per_hour']:g} an hour for the host, a million output tokens cost "
+        f"{cost:.3g}{_gpu(capacity, 1)}."
+    )
+    if settings["mode"] == "offline":
+        yield f"One unit of that price buys {figure(row['documents_per_unit_cost'])} documents."
+    if share and share < 1:
+        yield (
+            f"Only {share:.0%} of its cores were measured. If the rest did as well, which this run does not show, "
+            f"they would cost {cost * share:.3g}{_gpu(capacity, share)}."
         )
-        yield f"The GPU server {'is never cheaper' if demand is None else when}."
+
+
+def _gpu(capacity: Capacity, share: float) -> str:
+    if not capacity.host.settings["gpu"]:
+        return ""
+    demand = capacity.break_even(share)
+    if not demand:
+        return f", and the GPU server is {'never cheaper' if demand is None else 'cheaper from the start'}"
+    return f", and the GPU server first becomes cheaper above {figure(demand)} output tokens/s of demand"

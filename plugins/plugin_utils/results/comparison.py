@@ -90,9 +90,7 @@ def compare(reference: Results, candidate: Results, threshold_percent: float) ->
         if each.verdict == "REGRESSION"
     ]
     regressions += [
-        f"{names[id(new)]} is invalid in the candidate: {new.reason}"
-        for old, new in pairs
-        if old.valid and not new.valid
+        f"{names[id(new)]} is invalid in the candidate: {new.reason}" for old, new in pairs if old.valid and new.faulty
     ]
     regressions += [
         f"{host} failed in the candidate." for host in candidate.run.failures if host not in reference.run.failures

@@ -20,11 +20,11 @@ class Change:
 
 
 def changes(pairs: Sequence[tuple[Sequence[float], Sequence[float]]], false_alarms: float) -> list[Change]:
-    """For one metric, each row's (reference, candidate) passes. `false_alarms` is the one-sided budget for all rows together.
+    """For one metric, from each row's (reference, candidate) passes. `false_alarms` is one-sided, and for all rows.
 
     This is a t-test on logarithms with a Bonferroni bound. Three passes say little about a row's noise, so each row
-    borrows a few degrees of freedom from the typical noise of the others. Only a few, because the rows of one pass share
-    a server and so are not independent.
+    borrows a few degrees of freedom from the noise of the others. Only a few, because the rows of one pass share a
+    server and so are not independent.
     """
     logs = [[[math.log(value) for value in side] for side in pair] for pair in pairs]
     freedoms = [len(before) + len(after) - 2 if min(len(before), len(after)) > 1 else 0 for before, after in logs]

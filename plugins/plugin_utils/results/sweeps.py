@@ -40,7 +40,7 @@ class Sweep:
     @cached_property
     def saturation(self) -> Saturation | None:
         """The first level that no later level improves on by much."""
-        if self.open_loop:
+        if self.open_loop or self.rows[0].load.ceiling:  # a search's levels are too close together to tell
             return None
         for index, (row, following) in enumerate(pairwise(self.rows)):
             near_peak = rate(row) >= _NEAR_PEAK * rate(self.peak)
