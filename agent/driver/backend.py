@@ -55,8 +55,8 @@ class Recorder:
         self.request.prompt_tokens = usage.get("prompt_tokens") or self.request.prompt_tokens
         # Running usage is exact, and also counts the tokens that decode to no text.
         self.usage_in_every_chunk |= bool(usage) and not self.counted
-        tokens = (usage.get("completion_tokens") or 0) - self.counted if self.usage_in_every_chunk else had_text or 0
-        if tokens > 0:
+        by_usage = (usage.get("completion_tokens") or 0) - self.counted if self.usage_in_every_chunk else 0
+        if tokens := max(by_usage, had_text or 0):
             self.counted += tokens
             self.request.stamps.append(now)
             self.request.counts.append(tokens)

@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results import publish
 from playwright.sync_api import sync_playwright
+from support.lab import needs
 from support.records import CHAT, point, server_track, stored
 
+pytestmark = needs("chromium")
 SERVER = server_track(timeline={"t_s": [0, 5], "running": [2, 2], "waiting": [0, 1], "kv_cache_percent": [5, 9]})
 
 

@@ -5,10 +5,10 @@ import sys
 
 import psutil
 import pytest
-from support.lab import needs_root, stand_in_variables, wait_for
+from support.lab import needs, needs_root, stand_in_variables, wait_for
 from support.rootfs import HOME, sh
 
-pytestmark = needs_root
+pytestmark = [needs_root, needs("ip", "sshd", "curl")]
 ADDRESSES = {"dut": "198.18.0.1", "loadgen": "198.18.0.2"}  # from the range that is set aside for benchmarks
 
 

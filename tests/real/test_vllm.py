@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from support.lab import BASE_MODEL, needs_root
+from support.lab import BASE_MODEL, needs, needs_root
 from support.rootfs import sh
 
 BOTH_CORES = {"cpubench_server_cpus": "0-1", "cpubench_loadgen_cpus": "0", "cpubench_allow_shared_cpus": True}
@@ -52,6 +52,7 @@ def test_two_ranks_of_a_base_model(lab):
     assert point["client"]["prompt_tokens_mean"] == 32
 
 
+@needs("haproxy")
 def test_replicas_share_the_load_behind_haproxy(lab):
     run = lab.run("baseline", cpubench_replicas=2, cpubench_concurrency=4, **BOTH_CORES)
     assert run.code == 0, run

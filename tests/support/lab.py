@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -27,6 +28,13 @@ needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the real machines, models and prompts are not in ../shared"
 )
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces and images needs root")
+
+
+def needs(*programs):
+    missing = [name for name in programs if not shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin")]
+    return pytest.mark.skipif(
+        bool(missing), reason=f"{', '.join(missing)} is not installed; .ci/run lists the packages"
+    )
 
 
 def free_port():

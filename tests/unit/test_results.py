@@ -10,7 +10,11 @@ from ansible_collections.cpubench.llm.plugins.module_utils.errors import Refusal
 from ansible_collections.cpubench.llm.plugins.module_utils.load import Length
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results import publish, reproduce
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.ledger import Ledger
-from ansible_collections.cpubench.llm.plugins.plugin_utils.results.stats import Estimate, ratio_interval
+from ansible_collections.cpubench.llm.plugins.plugin_utils.results.stats import (
+    Estimate,
+    paired_ratio_interval,
+    ratio_interval,
+)
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.summary import rows_of
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.sweeps import sweeps_of
 from support.records import CHAT, point, server_track, stored
@@ -25,6 +29,12 @@ cv_percent grade valid reason"""
 def test_grades(step, grade):
     estimate = Estimate.of([100 - step, 100, 100 + step])
     assert (estimate.grade, estimate.half_width) == (grade, pytest.approx(4.3027 * step / 3**0.5, rel=1e-4))
+
+
+def test_pairing_cancels_what_the_passes_share():
+    off, on = Estimate.of([100, 200, 300]), Estimate.of([150, 303, 447])
+    assert paired_ratio_interval(on, off) == pytest.approx((1.5, 1.5), rel=0.03)
+    assert ratio_interval(on, off)[0] < 1
 
 
 def test_one_pass_has_no_grade_or_interval():

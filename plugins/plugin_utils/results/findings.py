@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..wording import ISOLATION, counted, figure
 from .ledger import Results
 from .records import Configuration
-from .stats import Estimate, ratio_interval
+from .stats import Estimate, paired_ratio_interval, ratio_interval
 from .summary import Row, grouped
 from .sweeps import Sweep, rate
 
@@ -38,7 +38,11 @@ def unfinished(results: Results) -> list[str]:
 
 def findings(sweeps: list[Sweep]) -> list[str]:
     closed = [sweep for sweep in sweeps if not sweep.open_loop]
-    return [*_hosts(closed), *map(_sweep, sweeps), *_cores(closed), *_variability(closed), *_caching(closed)]
+    found = [*_hosts(closed), *map(_sweep, sweeps), *_cores(closed), *_variability(closed), *_caching(closed)]
+    places = {where(sweep.configuration) for sweep in sweeps}
+    if len(places) != 1:
+        return found
+    return [found[0], *(sentence.removeprefix(f"{min(places)}, ") for sentence in found[1:])]  # once is enough
 
 
 def caveats(rows: list[Row]) -> list[str]:
@@ -68,13 +72,13 @@ def _sweep(sweep: Sweep) -> str:
     peak, lightest, workload = sweep.peak, sweep.rows[0], sweep.workload
     cache = {True: ", prefix cache on", False: ", prefix cache off", None: ""}[sweep.configuration.prefix_cache]
     spread = (
-        f" ±{figure(peak.throughput.half_width)} ({peak.throughput.grade})"
+        f" (±{figure(peak.throughput.half_width)}, {peak.throughput.grade})"
         if peak.throughput.half_width is not None
         else ""
     )
     said = (
         f"{where(sweep.configuration)}, {workload.name} ({workload.shape}{cache if workload.phase == 3 else ''}): "
-        f"{'up to ' if len(sweep.rows) > 1 else ''}{figure(rate(peak))}{spread} output tokens/s with "
+        f"{'up to ' if len(sweep.rows) > 1 else ''}{figure(rate(peak))} output tokens/s{spread} with "
         f"{peak.load.level}, "
         f"when {_experience(peak)}."
     )
@@ -106,10 +110,10 @@ def _experience(row: Row) -> str:
     )
 
 
-def _change(after: Estimate, before: Estimate) -> str:
+def _change(after: Estimate, before: Estimate, paired: bool = False) -> str:
     if not after.mean or not before.mean:
         return "an unknown amount"
-    interval = ratio_interval(after, before)
+    interval = (paired_ratio_interval if paired else ratio_interval)(after, before)
     bounds = f" (95% interval {interval[0] - 1:+.1%} to {interval[1] - 1:+.1%})" if interval else ""
     return f"{after.mean / before.mean - 1:+.1%}{bounds}"
 
@@ -163,8 +167,8 @@ def _caching(sweeps: list[Sweep]) -> Iterator[str]:
                 f"{where(on.configuration)}, {on.load.workload.name} ({on.load.workload.shape}) with {on.load.level}: "
                 f"at a measured hit rate of {figure(on.mean('server.prefix_hit_percent'), 'an unknown ')}%, "
                 "the prefix cache "
-                f"changed throughput by {_change(on.throughput, off.throughput)} and TTFT by "
-                f"{_change(on.latency['ttft_ms'], off.latency['ttft_ms'])}.{_lengths(off, on)}"
+                f"changed throughput by {_change(on.throughput, off.throughput, paired=True)} and TTFT by "
+                f"{_change(on.latency['ttft_ms'], off.latency['ttft_ms'], paired=True)}.{_lengths(off, on)}"
             )
 
 

@@ -52,3 +52,12 @@ def ratio_interval(top: Estimate, bottom: Estimate) -> tuple[float, float] | Non
     freedom = variance**2 / sum(part**2 / freedom for part, freedom in parts) if variance else 1
     margin = math.exp(t_quantile(0.975, freedom) * math.sqrt(variance))
     return top.mean / bottom.mean / margin, top.mean / bottom.mean * margin
+
+
+def paired_ratio_interval(top: Estimate, bottom: Estimate) -> tuple[float, float] | None:
+    """The same where each pass sent both sides the same requests, so that what differs between passes cancels."""
+    if len(top.passes) != len(bottom.passes) or len(top.passes) < 2 or not top.mean or not bottom.mean:
+        return None
+    spread = stdev(math.log(a / b) for a, b in zip(top.passes, bottom.passes, strict=True))
+    margin = math.exp(t_quantile(0.975, len(top.passes) - 1) * spread / math.sqrt(len(top.passes)))
+    return top.mean / bottom.mean / margin, top.mean / bottom.mean * margin
