@@ -41,7 +41,7 @@ def main() -> None:
             run = lab.run(
                 "baseline", cpubench_endpoint=url, cpubench_loadgen_cpus="0", cpubench_concurrency="32,64,128,256"
             )
-        for point in run.points:
+        for point in sorted(run.points, key=lambda point: point["load"]["concurrency"]):
             client, row = (
                 point["client"],
                 next(row for row in run.rows if row["concurrency"] == str(point["load"]["concurrency"])),

@@ -5,7 +5,7 @@ Each ratio is large over small, for one item.
 
 import json
 import tempfile
-import time
+import timeit
 import tracemalloc
 from collections.abc import Callable
 from dataclasses import replace
@@ -56,7 +56,7 @@ def reporting(folder: Path, points: int) -> Work:
 
 
 def measured(prepare: Callable[[Path, int], Work], size: int) -> tuple[float, float]:
-    """Seconds, and the most MiB that Python held in this process."""
+    """The best of several times in seconds, and the most MiB that Python held in this process."""
     with tempfile.TemporaryDirectory() as folder:
         work = prepare(Path(folder), size)
         if prepare is not preflight:
@@ -65,9 +65,7 @@ def measured(prepare: Callable[[Path, int], Work], size: int) -> tuple[float, fl
             work()
         peak_mib = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
-        began = time.perf_counter()
-        work()
-        return time.perf_counter() - began, peak_mib
+        return min(timeit.repeat(work, number=1, repeat=1 if prepare is preflight else 5)), peak_mib
 
 
 if __name__ == "__main__":

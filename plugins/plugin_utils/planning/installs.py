@@ -44,7 +44,7 @@ class Needs:
                 place, pulled = f"{each['runtime']}'s storage", host.info["runtimes"][each["runtime"]]["images"]
                 lacking = not any(each["image"].endswith(name.removesuffix(":latest")) for name in pulled)
             else:
-                place, lacking = home, each.get("packages") and each["venv"] not in installed
+                place, lacking = home, bool(each.get("packages")) and each["venv"] not in installed
             needed[place] = needed.get(place, 0) + (_SOFTWARE_MIB[role] if lacking else 0)
         return needed
 
