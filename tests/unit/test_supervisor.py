@@ -49,7 +49,7 @@ def test_a_lease_that_is_not_renewed_ends_everything(call, tmp_path):
     start(call, "a", lease_s=1)
     assert running(tmp_path)
     wait_for(lambda: not running(tmp_path), 15)
-    assert "heard nothing from the controller" in call("health", "a")["problem"]
+    assert "heard nothing from the controller" in wait_for(lambda: call("health", "a")["problem"], 15)
 
 
 def test_two_sessions_cannot_hold_one_core(call):
