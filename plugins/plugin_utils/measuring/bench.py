@@ -35,9 +35,8 @@ class Bench:
         self._broken: dict[Deployment, str] = {}
         self._proven: set[Deployment] = set()
         self._start_s = 0.0
-        self._salt = (
-            secrets.token_hex()
-        )  # so that no run repeats the prompts of another, which an endpoint may have cached
+        # A resumed run keeps its prompts, so that both sides of phase 3 match. An endpoint may have cached them.
+        self._salt = secrets.token_hex() if plan.settings.endpoint else run.folder.name
         self._closed = False
 
     def answer(self) -> None:
