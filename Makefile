@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
 
-.PHONY: demo test test-quick test-containers test-guest lint sanity build bench docs
+.PHONY: demo test test-quick test-long test-containers test-guest lint sanity build bench docs
 
 demo: $(VENV)/.requirements
 	ANSIBLE_CONFIG=playbooks/ansible.cfg ansible-playbook playbooks/baseline.yml -i inventories/local
@@ -12,6 +12,9 @@ test: lint sanity
 
 test-quick: $(VENV)/.requirements-dev
 	pytest tests/unit
+
+test-long: $(VENV)/.requirements-dev
+	pytest -m long
 
 test-containers: $(VENV)/.requirements-dev
 	pytest -m containers
@@ -33,7 +36,7 @@ sanity: build
 	PYTHONPATH=tests python -m support.sanity build/cpubench-llm-*.tar.gz $(VENV)/sanity
 
 bench: $(VENV)/.requirements-dev
-	for each in scaling overhead windows; do PYTHONPATH=playbooks/collections:tests python benchmarks/$$each.py || exit; done
+	for each in scaling overhead capacity tuning windows; do PYTHONPATH=playbooks/collections:tests python benchmarks/$$each.py || exit; done
 
 docs: $(VENV)/.requirements-dev
 	PYTHONPATH=playbooks/collections python tests/variables_page.py > docs/variables.md

@@ -23,6 +23,8 @@ from ..plugins.module_utils.errors import Refusal, present
 from ..plugins.module_utils.files import read, read_json, write_atomically
 
 _LOG_TAIL_BYTES = 32_768
+_FULL_BYTES = 2**20
+_SILENCE_S = 30
 
 
 def start(folder: Path, spec: dict[str, Any], files: dict[str, str]) -> dict[str, Any]:
@@ -63,6 +65,8 @@ def get(folder: Path, names: list[str]) -> dict[str, str]:
 
 def health(folder: Path) -> dict[str, Any]:
     """What has gone wrong, if anything: the session's own problem, and the programs that have exited."""
+    if folder.exists() and shutil.disk_usage(folder).free < _FULL_BYTES:  # the cause of whatever else has gone wrong
+        return {"problem": f"The disk that holds {folder} is full. Free some, or set cpubench_home.", "exited": {}}
     record = sessions.status(folder)
     exited = {
         name: {
@@ -73,7 +77,15 @@ def health(folder: Path) -> dict[str, Any]:
         if unit["exit"] is not None
     }
     alive = "supervisor" in record and processes.lookup(record["supervisor"]["pid"])
-    return {"problem": record.get("problem") or (None if alive or exited else "The session is gone."), "exited": exited}
+    problem = record.get("problem") or _stalled(folder) or (None if alive or exited else "The session is gone.")
+    return {"problem": problem, "exited": exited}
+
+
+def _stalled(folder: Path) -> str | None:
+    beat = folder / sessions.HEARTBEAT
+    if beat.exists() and time.time() - beat.stat().st_mtime > _SILENCE_S:
+        return f"GuideLLM hung: it gave no sign for {_SILENCE_S} s."
+    return None
 
 
 def until(folder: Path, done: Callable[[], bool], wait_s: float, step_s: float) -> dict[str, Any]:
@@ -89,11 +101,13 @@ def until(folder: Path, done: Callable[[], bool], wait_s: float, step_s: float) 
             return {**state, "done": False}
 
 
-def await_file(folder: Path, name: str, wait_s: float, files: dict[str, str], peek: str) -> dict[str, Any]:
+def await_file(
+    folder: Path, name: str, wait_s: float, files: dict[str, str], peek: str | None = None
+) -> dict[str, Any]:
     """Hand over files, wait for one in return, and meanwhile report what another holds."""
     put(folder, files)
     state = until(folder, (folder / name).exists, wait_s, 0.1)
-    return {**state, "content": read_json(folder / name), "peek": read_json(folder / peek)}
+    return {**state, "content": read_json(folder / name), "peek": peek and read_json(folder / peek)}
 
 
 def _move_ssh_session() -> None:

@@ -19,6 +19,7 @@ from . import call
 from .samples import WATCHED
 
 _WARM_UP_TIMEOUT_S = 200  # inside the lease
+_LOG_HEAD_BYTES = 2**18
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -34,29 +35,47 @@ def await_ready(folder: Path, urls: list[str], wait_s: float) -> dict[str, Any]:
     return call.until(folder, ready, wait_s, 0.25)
 
 
-def warm_up(folder: Path, url: str, key: str | None, body: dict[str, Any]) -> None:
-    """One request, so that the worker threads exist and the weights have been touched."""
+def describe(
+    folder: Path, name: str, url: str, key: str | None, body: dict[str, Any], paths: list[str], variables: list[str]
+) -> dict[str, Any]:
+    """Warm a server up, so that its threads exist and its weights have been touched, and return what it says of itself.
+
+    The request goes twice, and the second answer shows whether prompts are cached.
+    """
     try:
-        _fetch(url, key, _WARM_UP_TIMEOUT_S, json.dumps(body).encode())
+        answers = [
+            _fetch(f"{url}/v1/completions", key, _WARM_UP_TIMEOUT_S, json.dumps(body).encode()) for dummy in "12"
+        ]
+        pages = {"warm_up": answers[-1], **{path: _fetch(url + path, key, timeout_s=30) for path in paths}}
     except OSError as error:
         said = error.read().decode(errors="replace") if isinstance(error, urllib.error.HTTPError) else ""
-        raise Refusal(f"The server in {folder.name} failed its first request: {error} {said}") from error
+        raise Refusal(f"{name} failed its first request: {error} {said}") from error
+    unit = sessions.status(folder)["units"][name]
+    root = sessions.root_pid(unit)
+    maps = "".join(_private(each.pid, unit["container"], "maps") for each in processes.family(root))
+    environ = dict(entry.partition("=")[::2] for entry in _private(root, unit["container"], "environ").split("\0"))
+    with (folder / f"{name}.log").open("rb") as log:
+        return {
+            "pages": pages,
+            "log": log.read(_LOG_HEAD_BYTES).decode(errors="replace"),
+            "libraries": sorted(set(re.findall(r"/(lib\w+)[^/\s]*\.so", maps))),
+            "arguments": read(f"/proc/{root}/cmdline").replace("\0", " "),
+            "environment": {variable: environ[variable] for variable in variables if variable in environ},
+        }
 
 
-def read_back(
-    folder: Path, metrics_urls: dict[str, str], key: str | None, worker: str, weights: list[str]
-) -> dict[str, Any]:
-    """For each server: every process's threads and their affinity, each worker's memory by node, and /metrics."""
+def read_back(folder: Path, ready_urls: dict[str, str], worker: str, weights: list[str]) -> dict[str, Any]:
+    """For each server that still answers: every process's threads and their affinity, and each worker's memory."""
     units = sessions.status(folder)["units"]
-    servers: dict[str, dict[str, Any]] = {}
-    for name, url in metrics_urls.items():
+    servers: dict[str, list[dict[str, Any]]] = {}
+    for name, url in ready_urls.items():
         with suppress(Refusal, OSError):  # it has died, which `health` reports
+            _fetch(url, None, timeout_s=30)
             family = processes.family(sessions.root_pid(units[name]))
-            found = [_process(each, units[name]["container"], worker, weights) for each in family]
-            servers[name] = {"processes": found, "metrics": _fetch(url, key, timeout_s=30)}
-    others = [unit for name, unit in units.items() if name not in metrics_urls and unit["exit"] is None]
+            servers[name] = [_process(each, units[name]["container"], worker, weights) for each in family]
+    others = [unit for name, unit in units.items() if name not in ready_urls and unit["exit"] is None]
     watched = {
-        "server": [process["pid"] for server in servers.values() for process in server["processes"]],
+        "server": [process["pid"] for server in servers.values() for process in server],
         "harness": [sessions.root_pid(unit) for unit in others],
     }
     write_json(folder / WATCHED, watched)
@@ -84,16 +103,16 @@ def _process(
         "title": title if re.search(worker, title) else process.name,
         "worker": is_worker,
         "threads": dict(affinities),
-        "memory_mib": memory_by_node(_numa_maps(process.pid, container), weights) if is_worker else {},
+        "memory_mib": memory_by_node(_private(process.pid, container, "numa_maps"), weights) if is_worker else {},
     }
 
 
-def _numa_maps(pid: int, container: list[str] | None) -> str:
+def _private(pid: int, container: list[str] | None, name: str) -> str:
     if container is None:
-        return read(f"/proc/{pid}/numa_maps")
-    # A container's processes may belong to root, whose maps only the container itself can read.
+        return read(f"/proc/{pid}/{name}")
+    # A container's processes may belong to root, whose files in /proc only the container itself can read.
     inner_pid = re.findall(r"^NSpid:.*\b(\d+)$", read(f"/proc/{pid}/status"), re.M)[0]
-    return commands.run([container[0], "exec", container[1], "cat", f"/proc/{inner_pid}/numa_maps"])
+    return commands.run([container[0], "exec", container[1], "cat", f"/proc/{inner_pid}/{name}"])
 
 
 def memory_by_node(numa_maps: str, weights: list[str]) -> dict[int, float]:

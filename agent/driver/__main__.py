@@ -6,21 +6,35 @@ import asyncio
 import multiprocessing
 import os
 import sys
+import threading
+import time
 from dataclasses import asdict
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import certifi
 from pydantic import TypeAdapter
 
-from ...plugins.module_utils import jobs
+from ...plugins.module_utils import jobs, sessions
 from ...plugins.module_utils.errors import Refusal
 from ...plugins.module_utils.files import write_json
 
 _MOST_WORKERS = 16
+_BEAT_S = 2
 
 
-def _configure(setup: jobs.Setup) -> None:
+def _beat(file: Path) -> None:
+    while True:
+        file.touch()
+        time.sleep(_BEAT_S)
+
+
+def _configure(folder: Path, setup: jobs.Setup) -> None:
+    if (own := folder / jobs.AUTHORITIES).exists():
+        public = Path(os.environ.get("SSL_CERT_FILE") or certifi.where())
+        own.write_bytes(own.read_bytes() + b"\n" + public.read_bytes())
+        os.environ["SSL_CERT_FILE"] = str(own)
     if setup.direct:
         bypassed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
         os.environ["no_proxy"] = f"{bypassed},{urlsplit(setup.target).hostname}"
@@ -39,6 +53,7 @@ def _configure(setup: jobs.Setup) -> None:
 async def _serve(folder: Path, setup: jobs.Setup) -> None:
     # These import torch, and GuideLLM reads its settings as it is imported.
     from .prompts import Prompts
+    from .scoring import Scorer
     from .stage import Stage
     from .target import Target
 
@@ -48,7 +63,13 @@ async def _serve(folder: Path, setup: jobs.Setup) -> None:
     for number in count():
         while not (folder / jobs.job_file(number)).exists():
             await asyncio.sleep(0.05)
-        job = TypeAdapter(jobs.Job).validate_json((folder / jobs.job_file(number)).read_bytes())
+        job: jobs.Job | jobs.Scoring = TypeAdapter(jobs.Job | jobs.Scoring).validate_json(
+            (folder / jobs.job_file(number)).read_bytes()
+        )
+        if isinstance(job, jobs.Scoring):
+            scores = await Scorer(job, setup.model, target.client).log_probabilities(prompts.tokenizer)
+            write_json(folder / jobs.outcome_file(number), scores)
+            continue
         stage = Stage(job, target, folder / jobs.PROGRESS)
         outcome = await stage.run(prompts.feed(job.load, job.seed))
         stage.save_requests(folder / jobs.requests_file(number))
@@ -58,7 +79,8 @@ async def _serve(folder: Path, setup: jobs.Setup) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     setup = TypeAdapter(jobs.Setup).validate_json((folder / jobs.SETUP).read_bytes())
-    _configure(setup)
+    threading.Thread(target=_beat, args=[folder / sessions.HEARTBEAT], daemon=True).start()
+    _configure(folder, setup)
     try:
         asyncio.run(_serve(folder, setup))
     except Refusal as refusal:

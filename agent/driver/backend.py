@@ -20,6 +20,7 @@ from guidellm.schemas import GenerationRequest, RequestInfo
 from guidellm.schemas.backends import OpenAIHTTPBackendArgs
 
 from ...plugins.module_utils.client_track import Request
+from .target import without_key
 
 LEAD_IN = "cpubench_lead_in"
 _REPORT_EVERY_S = 0.1
@@ -104,7 +105,7 @@ class TimingBackend(OpenAIHTTPBackend):
                 yield update
             recorder.finish()
         except Exception as error:
-            record.error = f"{type(error).__name__}: {error}".splitlines()[0][:_ERROR_CHARACTERS]
+            record.error = without_key(f"{type(error).__name__}: {error}").splitlines()[0][:_ERROR_CHARACTERS]
             raise
         finally:
             record.end = time.time()

@@ -46,7 +46,7 @@ class Feed:
 
 class Prompts:
     def __init__(self, folder: Path, setup: jobs.Setup) -> None:
-        self._tokenizer = AutoTokenizer.from_pretrained(folder / jobs.TOKENIZER, trust_remote_code=False)
+        self.tokenizer = AutoTokenizer.from_pretrained(folder / jobs.TOKENIZER, trust_remote_code=False)
         self._finalize = GenerativeRequestFinalizer(GenerativeRequestFinalizerArgs())
         self._template_tokens = setup.template_tokens
         self._real = {
@@ -57,7 +57,7 @@ class Prompts:
 
     @property
     def has_chat_template(self) -> bool:
-        return bool(self._tokenizer.chat_template)
+        return bool(self.tokenizer.chat_template)
 
     def feed(self, load: Load, seed: int) -> Feed:
         workload = load.workload
@@ -86,7 +86,7 @@ class Prompts:
 
     def _synthetic(self, prompt: Length, output: Length, seed: int) -> Iterator[Message]:
         lengths = {**_sampling("prompt_tokens", prompt), **_sampling("output_tokens", output)}
-        for row in SyntheticTextDataset(SyntheticTextDataArgs(**lengths), self._tokenizer, seed):
+        for row in SyntheticTextDataset(SyntheticTextDataArgs(**lengths), self.tokenizer, seed):
             columns = json.loads(row["conversation_turns"])["turns"][0]["columns"]
             tokens = columns["prompt_tokens_count_column"][0]
             yield Message(
@@ -103,13 +103,13 @@ class Prompts:
     def _cut(self, text: str, tokens: int) -> str:
         """The start of the text that the server reads as at most this many tokens. Decoding can change the count."""
         keep = tokens
-        while len(self._tokenizer.encode(text)) > tokens and keep > 0:
-            text = self._tokenizer.decode(self._tokenizer.encode(text, add_special_tokens=False)[:keep])
+        while len(self.tokenizer.encode(text)) > tokens and keep > 0:
+            text = self.tokenizer.decode(self.tokenizer.encode(text, add_special_tokens=False)[:keep])
             keep -= 1
         return text
 
     def _count(self, text: str) -> int:
-        return len(self._tokenizer.encode(text, add_special_tokens=False)) if text else 0
+        return len(self.tokenizer.encode(text, add_special_tokens=False)) if text else 0
 
     def _fitted(self, found: list[conversations.Conversation], workload: Workload) -> tuple[list[list[Message]], str]:
         """The conversations, each ended before the turn that would outgrow what the server was sized for."""

@@ -6,6 +6,7 @@ import asyncio
 import gzip
 import json
 import multiprocessing
+import os
 import time
 from contextlib import suppress
 from itertools import pairwise
@@ -29,6 +30,7 @@ _LOOK_EVERY_S = 0.5
 _PROGRESS_EVERY_S = 10
 _WIND_DOWN_S = 1
 _FAILURES_IN_A_ROW = 20
+_WORKER_SILENCE_S = 20
 _SCRAPE_BLUR_S = 0.15  # a counter is read some time before its page arrives
 
 
@@ -156,6 +158,11 @@ class Stage:
             if self._failures >= _FAILURES_IN_A_ROW:
                 latest = next(request.error for request in reversed(self._requests.values()) if request.error)
                 raise ConnectionAbortedError(f"{_FAILURES_IN_A_ROW} requests failed in a row ({latest})")
+            self._take_reports()
+            if any(rows[-1][0] < time.time() - _WORKER_SILENCE_S for rows in self._workers.values()):
+                # Its orderly shutdown would wait for that worker, so the driver ends here.
+                print(f"Error: GuideLLM hung: a worker gave no sign for {_WORKER_SILENCE_S} s.", flush=True)
+                os._exit(1)
             await asyncio.sleep(min(left_s, 0.25))
 
     async def _listen(self) -> None:
@@ -230,10 +237,15 @@ async def _follow(workers: WorkerProcessGroup) -> None:
 
 
 def _tally(requests: list[Request], since: float, until: float) -> Tally:
+    def finished_tokens(since: float, until: float) -> int:
+        return sum(each.output_tokens or 0 for each in requests if each.end and since <= each.end < until)
+
     edges = [(moment - _SCRAPE_BLUR_S, moment + _SCRAPE_BLUR_S) for moment in (since, until)]
     return Tally(
         output_tokens=client_track.tokens_between(requests, since, until),
         first_tokens=len(client_track.first_tokens(requests, since, until)),
         tokens_at_edges=max(client_track.tokens_between(requests, *edge) for edge in edges),
         first_tokens_at_edges=sum(len(client_track.first_tokens(requests, *edge)) for edge in edges),
+        finished_tokens=finished_tokens(since, until),
+        finished_tokens_at_edges=sum(finished_tokens(*edge) for edge in edges),
     )

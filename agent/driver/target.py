@@ -19,12 +19,17 @@ _NOT_UNDERSTOOD = (400, 404, 405, 422)
 _DRAIN_S = 30
 
 
+def without_key(text: str) -> str:
+    """Some servers quote the key in their errors."""
+    return text.replace(key, "********") if (key := os.environ.get(API_KEY)) else text
+
+
 class Target:
     def __init__(self, setup: Setup, chat: bool) -> None:
         self._setup = setup
         self._key = os.environ.get(API_KEY)
         headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._client = httpx.AsyncClient(headers=headers, timeout=10, follow_redirects=True)
+        self.client = httpx.AsyncClient(headers=headers, timeout=10, follow_redirects=True)
         self._routes = (_CHAT, _COMPLETIONS) if chat else (_COMPLETIONS, _CHAT)
         self._arguments: OpenAIHTTPBackendArgs | None = None
 
@@ -56,13 +61,15 @@ class Target:
             limit = {"max_completion_tokens" if route == _CHAT else "max_tokens": 2}
             body: dict[str, Any] = {"model": self._setup.model, "stream": True, "stream_options": options}
             try:
-                response = await self._client.post(url, json={**body, **prompt, **limit}, timeout=120)
+                response = await self.client.post(url, json={**body, **prompt, **limit}, timeout=120)
             except httpx.HTTPError as error:
-                raise Refusal(f"Cannot reach {url}: {type(error).__name__} {error}") from error
+                advice = ". Name its authority in cpubench_ca_file." if "CERTIFICATE_VERIFY" in str(error) else ""
+                raise Refusal(f"Cannot reach {url}: {type(error).__name__} {error}{advice}") from error
             if response.is_success or response.is_server_error:  # failures under load are for the point to count
                 return route, running_usage
-            said = response.text.replace(self._key, "********") if self._key else response.text
-            refusals.append(f"{url} answered {response.status_code}: {' '.join(said.split())[:300]}")
+            refusals.append(
+                f"{url} answered {response.status_code}: {' '.join(without_key(response.text).split())[:300]}"
+            )
             if response.status_code not in _NOT_UNDERSTOOD:
                 break
         raise Refusal(f"{refusals[0]} Check cpubench_endpoint, cpubench_model and cpubench_api_key.")
@@ -70,7 +77,7 @@ class Target:
     async def scrape(self) -> Scrape | None:
         """None where there are no metrics. Only the wanted lines are kept; the controller parses them."""
         try:
-            pages = await asyncio.gather(*map(self._client.get, self._setup.metrics_urls))
+            pages = await asyncio.gather(*map(self.client.get, self._setup.metrics_urls))
         except httpx.HTTPError:
             return None
         wanted = [
@@ -79,12 +86,10 @@ class Target:
         return Scrape(time.time(), tuple("\n".join(lines) + "\n" for lines in wanted)) if all(wanted) else None
 
     async def drain(self) -> None:
-        """Wait for the server to drop the requests that were cancelled, so that they do not count against the
-        next point.
-        """
+        """Wait for the server to drop the cancelled requests, so that they do not count against the next point."""
         deadline = time.monotonic() + _DRAIN_S
         while time.monotonic() < deadline and (scrape := await self.scrape()):
             lines = (line for page in scrape.pages for line in page.splitlines())
-            if not any(float(line.split()[-1]) for line in lines if line.startswith(self._setup.running_metric)):
+            if not any(float(line.split()[-1]) for line in lines if line.startswith(self._setup.running_metrics)):
                 return
             await asyncio.sleep(0.1)

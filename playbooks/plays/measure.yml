@@ -18,5 +18,6 @@
         name: cpubench.llm.report
       vars:
         report_folder: "{{ measured.folder }}"
+        report_archive: "{{ measured.archive }}"
         report_strict: true
       when: not ansible_check_mode

@@ -9,31 +9,14 @@
         name: cpubench.llm.plan
 
     - name: Install
+      ansible.builtin.import_role:
+        name: cpubench.llm.install
       when: inventory_hostname in plan_result.installs
       vars:
         needs: "{{ plan_result.installs[inventory_hostname] }}"
-      block:
-        - name: Install the agent
-          ansible.builtin.import_role:
-            name: cpubench.llm.agent
-          vars:
-            agent_bundle: "{{ plan_result.bundle }}"
-            agent_dest: "{{ needs.bundle }}"
-            agent_environment: "{{ plan_settings.environment }}"
-            agent_software: "{{ needs.tools }}"
-
-        - name: Install the server
-          ansible.builtin.import_role:
-            name: cpubench.llm.server
-          vars:
-            server_environment: "{{ plan_settings.environment }}"
-            server_software: "{{ needs.server }}"
-            server_models: "{{ needs.models }}"
-            server_hf_token: "{{ plan_settings.hf_token or '' }}"
-
-        - name: Install the load generator
-          ansible.builtin.import_role:
-            name: cpubench.llm.guidellm
-          vars:
-            guidellm_environment: "{{ plan_settings.environment }}"
-            guidellm_software: "{{ needs.guidellm }}"
+        install_agent: {src: "{{ plan_result.bundle }}", dest: "{{ needs.bundle }}"}
+        install_software: "{{ needs.software }}"
+        install_models: "{{ needs.models }}"
+        install_image_dir: "{{ plan_settings.image_dir or '' }}"
+        install_environment: "{{ plan_settings.environment }}"
+        install_hf_token: "{{ plan_settings.hf_token or '' }}"

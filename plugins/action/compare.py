@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from ..module_utils.errors import Refusal
 from ..module_utils.files import write_json
 from ..plugin_utils.action import Action, say
+from ..plugin_utils.planning import fleet
 from ..plugin_utils.results import comparison
 from ..plugin_utils.results.ledger import Ledger
 
@@ -20,8 +20,10 @@ class ActionModule(Action):
         self.require_libraries()
         settings = self.settings()
         if not settings.reference or not settings.candidate:
-            raise Refusal("Set cpubench_reference and cpubench_candidate to the folders of two runs.")
-        reference, candidate = (Ledger(Path(folder)).read() for folder in (settings.reference, settings.candidate))
+            raise Refusal("Set cpubench_reference and cpubench_candidate to the folders or ids of two runs.")
+        reference, candidate = (
+            Ledger(fleet.find_run(settings, name)).read() for name in (settings.reference, settings.candidate)
+        )
         compared = comparison.compare(reference, candidate, settings.regression_percent)
         write_json(candidate.folder / "comparison.json", asdict(compared), indent=1)
         say("\n".join(comparison.as_text(compared)))

@@ -13,10 +13,11 @@ class ActionModule(PlannedAction):
         loaded, connect = self.load(plan)
         installed = {str(name): self._versions(name) for name in self.variables["ansible_play_hosts"]}
         measure(loaded, installed, connect, say)
-        return {"changed": True, "folder": str(loaded.folder)}
+        archive = loaded.archive_host and {
+            "host": loaded.archive_host.name,
+            "folder": f"{loaded.settings.archive_dir}/{loaded.folder.name}",
+        }
+        return {"changed": True, "folder": str(loaded.folder), "archive": archive or {}}
 
     def _versions(self, name: str) -> dict[str, dict[str, str]]:
-        variables = self.variables["hostvars"][name]
-        registered = (plain(variables.get(role, {})) for role in ("server_installed", "guidellm_installed"))
-        results = (result for task in registered for result in task.get("results", []))
-        return {each["item"].get("image") or each["item"]["venv"]: each["versions"] for each in results}
+        return dict(plain(self.variables["hostvars"][name].get("install_result", {})).get("versions", {}))

@@ -13,8 +13,8 @@ from ..module_utils.errors import Refusal
 from ..plugin_utils.action import Action, plain, say
 from ..plugin_utils.planning import bundle, installs, preflight
 from ..plugin_utils.planning.fleet import Probed, plan_fleet
-from ..plugin_utils.planning.planner import Sources
 from ..plugin_utils.planning.settings import QUESTIONS
+from ..plugin_utils.planning.sources import Sources
 from ..plugin_utils.wording import counted
 
 
@@ -39,7 +39,7 @@ class ActionModule(Action):
             return {}
         file = scratch / "plan.pickle"
         file.write_bytes(pickle.dumps(plan))
-        inputs = installs.for_roles(plan.hosts.values(), plan.bundle.name)
+        inputs = installs.for_role(plan.hosts.values(), plan.bundle.name)
         return {"file": str(file), "bundle": str(plan.bundle), "installs": inputs}
 
     def _probed(self, name: str) -> Probed:

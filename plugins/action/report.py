@@ -13,16 +13,16 @@ from ..plugin_utils.results.ledger import RUN, Ledger
 
 
 class ActionModule(Action):
-    ARGUMENTS = {"folder": {"type": "str"}, "strict": {"type": "bool", "default": False}}
+    ARGUMENTS = {"folder": {"type": "str"}}
     _supports_check_mode = False
 
-    def act(self, folder: str | None, strict: bool) -> dict[str, Any]:
+    def act(self, folder: str | None) -> dict[str, Any]:
         self.require_libraries()
         results = Ledger(Path(convert.local_path(folder)) if folder else self._named_or_newest()).read()
-        text, faults = publish.everything(results)
-        say(text)
-        result = {"changed": True, "report": str(results.folder / publish.REPORT)}
-        return {**result, "failed": True, "msg": " ".join(faults)} if strict and faults else result
+        published = publish.everything(results)
+        say(published.text)
+        report = str(results.folder / publish.REPORT)
+        return {"changed": True, "report": report, "files": published.files, "headline": published.headline}
 
     def _named_or_newest(self) -> Path:
         settings = self.settings()

@@ -19,10 +19,11 @@ class ActionModule(Action):
             settings, problems = Settings.parse(given)
         except AnsibleError as error:  # reported with the other problems, since this task's own output is hidden
             given, settings, problems = {}, Settings(), [f"A cpubench variable cannot be templated: {error}"]
-        takeover = None
+        takeover = settings.run_id if settings.archive_dir else None  # AWX has deleted the folder of a cancelled job
         if settings.run_id and (folder := fleet.run_folder(settings, settings.run_id)).is_dir():
             if locks.is_locked(folder):
                 problems.append(f"Another playbook is writing to {folder}. Set another cpubench_run_id.")
+                takeover = None
             else:
                 takeover = settings.run_id
         loadgens = self.variables["groups"].get("loadgen", [])
@@ -40,6 +41,7 @@ class ActionModule(Action):
                 "address": self._address(self.variables["inventory_hostname"]),
                 "peers": [self._address(name) for name in loadgens if settings.loadgen in (None, name)][:1],
             },
+            "image_dir": settings.image_dir,
             "purge": settings.purge,
             "wishes": {
                 name: cpulist.render(each) if isinstance(each, frozenset) else each

@@ -1,4 +1,4 @@
-"""What a model's config.json says about the memory that each request holds."""
+"""What a model's config.json says about the memory that each request holds, and that each step reads."""
 
 from __future__ import annotations
 
@@ -34,8 +34,49 @@ class Architecture:
     state_bytes: int = 0  # of one recurrent layer, for one request
 
 
+@dataclass(frozen=True)
+class Parameters:
+    """Counted from the config, to say which share of the weights a step of decoding reads."""
+
+    embedding: int  # in one table
+    tied: bool  # the same table gives the output, and so is read whole
+    dense: int
+    experts: int
+    active_share: float  # of the experts, for one token
+    complete: bool  # there is no kind of layer that the count leaves out
+
+
+def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    return config.get("text_config") or config.get("llm_config") or config
+
+
+def parameters(config: Mapping[str, Any]) -> Parameters:
+    text, shape = text_config(config), describe(config)
+    width = _first(text, "hidden_size", "n_embd", "d_model") or 0
+    inner = _first(text, "intermediate_size", "n_inner") or 4 * width
+    layers = shape.attention_layers + shape.recurrent_layers
+    count = _first(text, "num_local_experts", "n_routed_experts", "num_experts") or 0
+    pattern = text.get("hybrid_override_pattern")
+    routed = (pattern.count("E") if pattern else layers - text.get("first_k_dense_replace", 0)) if count else 0
+    expert = text.get("moe_intermediate_size", inner)
+    shared = _first(text, "shared_expert_intermediate_size", "moe_shared_expert_intermediate_size")
+    shared = shared or expert * (text.get("n_shared_experts") or 0)
+    matrices = 2 if pattern else 3  # most feed-forward blocks have a gate
+    heads = 2 * width if shape.latent else (shape.attention_heads + shape.kv_heads) * shape.head_size
+    plain = (pattern.count("-") if pattern else layers - routed) * inner
+    vocabulary = text.get("vocab_size") or 0
+    return Parameters(
+        embedding=vocabulary * width,
+        tied=text.get("tie_word_embeddings", config.get("tie_word_embeddings", True)),
+        dense=width * (2 * layers * heads + matrices * (plain + routed * shared)),
+        experts=width * matrices * routed * count * expert,
+        active_share=(_first(text, "num_experts_per_tok", "experts_per_token") or count) / count if count else 1,
+        complete=bool(width and vocabulary) and not shape.latent and not shape.recurrent_layers,
+    )
+
+
 def describe(config: Mapping[str, Any]) -> Architecture:
-    text = config.get("text_config") or config.get("llm_config") or config
+    text = text_config(config)
     _refuse_unknown(config, text)
     heads = _count(text, "num_attention_heads", "n_head", "n_heads")
     attention_layers, recurrent_layers, state_bytes = _layers(text)

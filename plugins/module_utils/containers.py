@@ -27,10 +27,13 @@ class Container:
     options: Sequence[str] = ()
     mounts: Mapping[str, str] = field(default_factory=dict)  # a host path, seen at the same path inside: "ro" or "rw"
 
-    def command(self, arguments: Iterable[str], env: Mapping[str, str], secret_names: Iterable[str]) -> list[str]:
+    def command(
+        self, arguments: Iterable[str], env: Mapping[str, str], secret_names: Iterable[str], ours: bool = True
+    ) -> list[str]:
         """Secrets are passed by name, so that their values stay out of the process list."""
-        command = [self.runtime, "run", "--rm", f"--name={self.name}", "--label=cpubench.llm", "--network=host"]
-        command += ["--pull=never", "--security-opt=label=disable", f"--cpuset-cpus={render(self.cpus)}"]
+        command = [self.runtime, "run", "--rm", f"--name={self.name}", "--network=host"]
+        command += ["--label=cpubench.llm", "--pull=never"] if ours else []
+        command += ["--security-opt=label=disable", f"--cpuset-cpus={render(self.cpus)}"]
         if self.nodes:
             command.append(f"--cpuset-mems={render(self.nodes)}")
         command += [f"--volume={path}:{path}:{mode}" for path, mode in self.mounts.items()]

@@ -33,6 +33,12 @@ def numbered(folder: Path, prefix: str) -> dict[int, Path]:
     return dict(sorted((int(number), entry) for number, entry in found if number.isdigit()))
 
 
+def newest(root: Path, pattern: str, most: int | None = None) -> dict[str, bytes]:
+    """The content of the latest files that match, by their paths below `root`."""
+    paths = sorted(filter(Path.is_file, root.glob(pattern)), key=lambda path: path.stat().st_mtime, reverse=True)
+    return {str(path.relative_to(root)): path.read_bytes() for path in paths[:most]}
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")

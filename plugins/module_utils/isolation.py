@@ -30,6 +30,7 @@ class Wishes:
     reserved_cores: int | None = None
     attention_heads: int | None = None
     kv_heads: int | None = None
+    shards: bool = True  # whether the engine can spread a model over ranks
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from .client_track import ClientTrack
 from .load import Load, Workload
@@ -10,6 +12,8 @@ from .load import Load, Workload
 SETUP = "setup.json"
 READY = "ready.json"
 PROGRESS = "progress.json"
+BANDWIDTH = "bandwidth.json"
+AUTHORITIES = "authorities.pem"
 TOKENIZER = "tokenizer"
 API_KEY = "CPUBENCH_API_KEY"
 
@@ -39,7 +43,7 @@ class Setup:
     workloads: tuple[Workload, ...]
     metrics_urls: tuple[str, ...]
     metric_names: tuple[str, ...]
-    running_metric: str
+    running_metrics: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,16 @@ class Job:
     load: Load
     seed: int
     sample_period_s: float
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A job that asks for the log-probability of each token of a text."""
+
+    url: str
+    text: str
+    context_tokens: int
+    extras: Mapping[str, Any] | None  # an engine's `scoring_extras`
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,8 @@ class Tally:
     first_tokens: int
     tokens_at_edges: float  # so close to a scrape that the server may have counted them on its other side
     first_tokens_at_edges: int
+    finished_tokens: int = 0  # of the requests that ended, for a server that counts only then
+    finished_tokens_at_edges: int = 0
 
 
 @dataclass(frozen=True)

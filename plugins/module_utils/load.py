@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 MOST_STREAMS = 4096
@@ -73,6 +74,7 @@ class Window:
     precision: tuple[
         tuple[str, float], ...
     ] = ()  # percent, by figure. A window that has any closes once it is reached.
+    least_requests: int = 0  # before it does
 
     @property
     def total_s(self) -> float:
@@ -100,6 +102,12 @@ class Target:
     percentile: float | None  # or the mean
     limit: float
 
+    @property
+    def requests_needed(self) -> int:
+        """For the interval of a percentile to have an upper end. Each request gives many samples of ITL."""
+        share = (self.percentile or 0) / 100 if self.metric != "itl_ms" else 0
+        return math.ceil(1.96**2 * share / (1 - share))
+
     def __str__(self) -> str:
         name, unit = self.metric.split("_")
         return f"{f'P{self.percentile:g}' if self.percentile else 'mean'} {name.upper()} of {self.limit:g} {unit}"
@@ -113,7 +121,7 @@ class Load:
     window: Window
     stagger: bool
     targets: tuple[Target, ...] = ()
-    ceiling: int | None = None  # in a capacity search, the highest concurrency that it may reach
+    ceiling: int | None = None  # in a search, the highest concurrency that it may reach
 
     @property
     def may_fail(self) -> bool:

@@ -22,12 +22,12 @@ huggingface_hub.snapshot_download(repo, revision=revision, local_dir=folder, all
 
 
 def tokenizer_files(names: Iterable[str]) -> list[str]:
-    return sorted(name for name in names if any(fnmatch(name, pattern) for pattern in _TOKENIZER))
+    return sorted(name for name in names if "/" not in name and any(fnmatch(name, pattern) for pattern in _TOKENIZER))
 
 
 def weight_files(names: Iterable[str]) -> list[str]:
     """One copy of the weights. Repositories often hold the same ones in several formats."""
-    listed = sorted(names)
+    listed = sorted(name for name in names if "/" not in name)
     for pattern in ("model*.safetensors", "*.safetensors", "pytorch_model*.bin"):
         if found := [name for name in listed if fnmatch(name, pattern)]:
             return found
@@ -42,6 +42,17 @@ def load_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise Refusal(f"{path} must hold one JSON object, and holds a {type(content).__name__}.")
     return content
+
+
+def describe(name: str) -> dict[str, Any]:
+    """A folder, one file of weights in it, or the folder with a colon and a selector such as Q8_0."""
+    path, selector = Path(name).expanduser(), None
+    if path.is_file():
+        path, selector = path.parent, path.name
+    elif ":" in path.name and not path.exists():
+        stem, dummy, selector = path.name.rpartition(":")
+        path = path.with_name(stem)
+    return {**describe_folder(path), "selector": selector}
 
 
 def describe_folder(folder: Path) -> dict[str, Any]:

@@ -135,7 +135,7 @@ def _by_socket(domains: list[Domain], wishes: Wishes) -> tuple[list[list[Domain]
         if wishes.layout == "auto":
             return sockets, "One replica for each socket, so that no tensor crosses between sockets."
         return _counted(domains, 1, len(domains), wishes), "Tensor parallel across the sockets' nodes, as asked."
-    problems = (sharding_problem(len(each), wishes.attention_heads, wishes.kv_heads) for each in sockets)
+    problems = (_sharding_problem(len(each), wishes) for each in sockets)
     problem = next(filter(None, problems), None)
     if len(set(map(len, sockets))) > 1:
         problem = "the sockets would have servers with unequal numbers of ranks"
@@ -144,6 +144,12 @@ def _by_socket(domains: list[Domain], wishes: Wishes) -> tuple[list[list[Domain]
     if wishes.layout == "auto":
         return [[domain] for domain in domains], f"One replica for each NUMA node, because {problem}."
     raise Refusal(f"With one rank for each node, {problem}. Set cpubench_tensor_parallel or cpubench_layout: replicas.")
+
+
+def _sharding_problem(ranks: int, wishes: Wishes) -> str | None:
+    if ranks > 1 and not wishes.shards:
+        return "this engine has no tensor parallelism"
+    return sharding_problem(ranks, wishes.attention_heads, wishes.kv_heads)
 
 
 def _best(domains: list[Domain], count: int) -> list[Domain]:
@@ -167,7 +173,7 @@ def _needed(domains: list[Domain], wishes: Wishes) -> list[Domain]:
 
 
 def _counted(domains: list[Domain], replicas: int, ranks: int, wishes: Wishes) -> list[list[Domain]]:
-    if problem := sharding_problem(ranks, wishes.attention_heads, wishes.kv_heads):
+    if problem := _sharding_problem(ranks, wishes):
         raise Refusal(f"Cannot place the server: {problem}. Change cpubench_tensor_parallel or cpubench_layout.")
     total = replicas * ranks
     if total < len(domains) and wishes.server_cpus:

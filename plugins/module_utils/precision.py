@@ -111,12 +111,9 @@ def imprecise(load: Load, widths: dict[str, float]) -> list[str]:
 
 
 def requests_needed(load: Load) -> int:
-    """A percentile target needs enough requests for its interval to have an upper end."""
-    shares = [each.percentile / 100 for each in load.targets if each.percentile and each.metric != "itl_ms"]
-    tails = [math.ceil(1.96**2 * share / (1 - share)) for share in shares]
     if load.concurrency is None:
-        return max([_LEAST_ARRIVALS, *tails])
-    return max(LEAST_REQUESTS, _LEAST_ROUNDS * load.concurrency * load.workload.varies, *tails)
+        return max(_LEAST_ARRIVALS, load.window.least_requests)
+    return max(LEAST_REQUESTS, _LEAST_ROUNDS * load.concurrency * load.workload.varies, load.window.least_requests)
 
 
 def _decoding(requests: Sequence[Request], since: float, until: float) -> tuple[float, float]:

@@ -9,6 +9,7 @@ import shutil
 import socket
 import sys
 from contextlib import suppress
+from ctypes.util import find_library
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from .locks import locked_cpus
 from .processes import boot_id
 
 _NATIVE_PYTHONS = range(13, 9, -1)  # the minor versions that vLLM and GuideLLM both install on
+_PRELOADS = ("tcmalloc_minimal",)
 _LISTENING = "0A"
 
 
@@ -46,6 +48,7 @@ def probe(home: str, runtime: str, folders: list[str], address: str | None, peer
         "installed": sorted(str(path.parent) for path in Path(home).glob("*/*/*cpubench.json")),
         "runtimes": runtimes,
         "haproxy": commands.find("haproxy"),
+        "libraries": [name for name in _PRELOADS if find_library(name)] if runtime == "native" else [],
         "listening_ports": _listening_ports(),
         "locked_cpus": render(locked_cpus(numbered(Path("/sys/devices/system/cpu"), "cpu"))),
         "address": _own_address(address, peers),
@@ -56,7 +59,7 @@ def probe(home: str, runtime: str, folders: list[str], address: str | None, peer
 
 def _describe(folder: str) -> dict[str, Any]:
     try:
-        return model_files.describe_folder(Path(folder).expanduser())
+        return model_files.describe(folder)
     except Refusal as refusal:
         return {"problem": str(refusal)}
 

@@ -18,6 +18,7 @@ from .files import read_json
 
 STATUS = "status.json"
 LEASE = "lease"
+HEARTBEAT = "heartbeat"  # the driver touches it, for as long as it is not frozen
 _GRACE_S = 5
 
 

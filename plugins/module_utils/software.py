@@ -14,14 +14,17 @@ from .files import read_json, write_json
 from .locks import exclusive
 
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
-_RECORDED = re.compile(r"vllm.*|guidellm|torch|zentorch|transformers|intel.openmp|psutil", re.I)
+_RECORDED = re.compile(r"vllm.*|llama.cpp.*|guidellm|torch|zentorch|transformers|intel.openmp|psutil", re.I)
 _STAMP = "cpubench.json"
 
 
-def ensure_image(runtime: str, image: str, check_mode: bool) -> dict[str, Any]:
+def ensure_image(runtime: str, image: str, image_dir: str | None, check_mode: bool) -> dict[str, Any]:
     digest = containers.image_digest(runtime, image)
     if digest is None and not check_mode:
-        commands.run([runtime, "pull", image])
+        if image_dir:
+            _load(runtime, image, Path(image_dir))
+        else:
+            commands.run([runtime, "pull", image])
     return {"changed": digest is None, "versions": {"image": digest or containers.image_digest(runtime, image)}}
 
 
@@ -57,6 +60,17 @@ def purge(home: Path, check_mode: bool) -> list[str]:
         for runtime in volumes:
             commands.run([runtime, "volume", "rm", containers.CACHE_VOLUME])
     return [*map(str, folders), *(f"{runtime} volume {containers.CACHE_VOLUME}" for runtime in volumes)]
+
+
+def _load(runtime: str, image: str, folder: Path) -> None:
+    with exclusive(folder):  # images are installed side by side, and one file may hold several
+        for file in sorted(folder.glob("*.t[ag][rz]*")):
+            if not containers.image_digest(runtime, image):
+                commands.run([runtime, "load", "--input", str(file)])
+    if not containers.image_digest(runtime, image):
+        raise Refusal(
+            f"No file in {folder} holds {image}. Add one with `{runtime} save`, or change cpubench_image_dir."
+        )
 
 
 def _build(venv: Path, python: str, packages: Sequence[str], remove: Sequence[str]) -> None:

@@ -31,10 +31,7 @@ options:
     type: list
     elements: str
     default: []
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """
@@ -63,6 +60,7 @@ host:
     installed: {description: The venvs and models that are complete there., type: list, elements: str}
     runtimes: {description: Each runtime's C(version) and C(free_mib) or else its C(problem)., type: dict}
     haproxy: {description: The path of HAProxy or null., type: str}
+    libraries: {description: Allocators that a native server could preload., type: list, elements: str}
     listening_ports: {description: Busy TCP ports., type: list, elements: int}
     locked_cpus: {description: CPUs that a run holds., type: str}
     address: {description: The address that a load generator would use or null., type: str}

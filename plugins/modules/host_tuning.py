@@ -28,10 +28,7 @@ options:
     description: The folder that holds C(sys) and C(proc). With another than C(/), systemd is left alone.
     type: path
     default: /
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """
@@ -61,14 +58,14 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import tuning
+from ..module_utils import quieting
 from ..module_utils.entry import answer
 
 
 def tune(state: str, sysroot: str, check_mode: bool, **wishes: Any) -> dict[str, Any]:
     if state == "restored":
-        return tuning.restore(Path(sysroot), check_mode)
-    return tuning.quiet(Path(sysroot), check_mode=check_mode, **wishes)
+        return quieting.restore(Path(sysroot), check_mode)
+    return quieting.quiet(Path(sysroot), check_mode=check_mode, **wishes)
 
 
 def main() -> None:

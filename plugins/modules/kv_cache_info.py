@@ -33,10 +33,7 @@ options:
     type: str
     choices: [bfloat16, float16, float32]
     default: bfloat16
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """

@@ -13,10 +13,7 @@ options:
     description: The C(file) that M(cpubench.llm.plan) returned.
     type: path
     required: true
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: none
+extends_documentation_fragment: [cpubench.llm.check_mode.none]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """
@@ -33,4 +30,8 @@ folder:
   description: The run's results folder.
   returned: success
   type: str
+archive:
+  description: The C(host) and C(folder) of the run's copy. Empty without C(cpubench_archive_dir).
+  returned: success
+  type: dict
 """

@@ -59,10 +59,7 @@ options:
   reserved_cores:
     description: Cores of each rank that are left to the server's other processes. One if omitted, where there is room.
     type: int
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """

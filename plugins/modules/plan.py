@@ -12,12 +12,9 @@ options:
   question:
     description: The playbook that is being run.
     type: str
-    choices: [preflight, baseline, realistic, production, methodology, capacity, serve]
+    choices: [preflight, baseline, realistic, production, methodology, capacity, tune, serve]
     required: true
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """
@@ -40,7 +37,7 @@ bundle:
   returned: except for preflight
   type: str
 installs:
-  description: For each host, what the C(agent), C(server) and C(guidellm) roles have to put there.
+  description: For each host, what the P(cpubench.llm.install#role) role has to put there.
   returned: except for preflight
   type: dict
 """

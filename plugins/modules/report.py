@@ -12,14 +12,7 @@ options:
   folder:
     description: The run's folder. If omitted, C(cpubench_run_id) in C(cpubench_results_dir), or the newest run.
     type: path
-  strict:
-    description: Fail, after writing everything, if a point is invalid or missing.
-    type: bool
-    default: false
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: none
+extends_documentation_fragment: [cpubench.llm.check_mode.none]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """
@@ -35,4 +28,13 @@ report:
   description: The path of C(report.html).
   returned: success
   type: str
+files:
+  description: The paths of all the files that it wrote.
+  returned: success
+  type: list
+  elements: str
+headline:
+  description: The verdict and the main figures. C(docs/awx.md) lists them.
+  returned: success
+  type: dict
 """

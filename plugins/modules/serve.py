@@ -13,10 +13,7 @@ options:
     description: The C(file) that M(cpubench.llm.plan) returned.
     type: path
     required: true
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: none
+extends_documentation_fragment: [cpubench.llm.check_mode.none]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """

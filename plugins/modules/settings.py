@@ -9,10 +9,7 @@ description:
   - Fills in the defaults, converts the text that C(-e) and AWX surveys give, and finds mistyped names.
   - Runs on the controller. Its result holds the secrets, so give the task C(no_log).
 options: {}
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """

@@ -20,10 +20,7 @@ options:
     description: Also remove the venvs, models and compile caches. Container images stay.
     type: bool
     default: false
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """

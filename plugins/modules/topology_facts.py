@@ -14,10 +14,7 @@ options:
     description: The folder that holds C(sys) and C(proc). Name another to read a copy of a machine.
     type: path
     default: /
-attributes:
-  check_mode:
-    description: Can run in check mode and report what would change.
-    support: full
+extends_documentation_fragment: [cpubench.llm.check_mode]
 author:
   - The cpubench.llm maintainers (!UNKNOWN)
 """

@@ -14,13 +14,13 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils.errors import Refusal
-from .measuring.link import Link
+from .measuring.link import HostLost, Link
 from .planning import installs
 from .planning.plan import Host, Plan
 from .planning.settings import PREFIX, Settings
 
 _LIBRARIES = ("huggingface_hub", "plotly", "prometheus_client", "pydantic", "scipy")
-_OUR_FACTS = ("cpubench_topology",)
+_OUR_FACTS = ("cpubench_topology", "cpubench_result")  # AWX hands the second to the later jobs of a workflow
 
 
 def plain(value: Any) -> Any:
@@ -43,8 +43,8 @@ class Action(ActionBase):
         arguments = self.validate_argument_spec(self.ARGUMENTS)[1]
         try:
             return {"changed": False, **self.act(**plain(arguments))}
-        except Refusal as refusal:
-            return {"failed": True, "msg": str(refusal)}
+        except (Refusal, HostLost, OSError) as error:
+            return {"failed": True, "msg": str(error)}
 
     @abstractmethod
     def act(self, *args: Any, **arguments: Any) -> dict[str, Any]: ...

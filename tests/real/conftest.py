@@ -4,26 +4,16 @@ from pathlib import Path
 
 import pytest
 from support import rootfs
-from support.lab import DEMO, ROOT, Lab, wait_for
+from support.lab import BUILD, wait_for
 from support.rootfs import sh
 
 IMAGE = "localhost/cpubench-test-vllm"
-BUILD = {name: value for name, value in DEMO.items() if name.startswith("cpubench_native")}
 QUICK = {"cpubench_server_args": "--enforce-eager", "cpubench_window": {"warmup": 2, "measure": 6}}
 
 
 @pytest.fixture(autouse=True)
 def real_vllm(lab):
     lab.variables |= BUILD | QUICK
-
-
-@pytest.fixture(scope="session")
-def installed(tmp_path_factory):
-    """The venvs and weights, for tests that copy them or that have no network."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ANSIBLE_COLLECTIONS_PATH", str(ROOT / "playbooks/collections"))
-        run = Lab(tmp_path_factory.mktemp("install")).run("plays/prepare", "-e", "plan_question=baseline", **BUILD)
-    assert run.code == 0, run
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,8 @@ BASE_MODEL = "distilbert/distilgpt2"
 LOCAL = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable}
 DEMO = yaml.safe_load((ROOT / "inventories/local/hosts.yml").read_text())["dut"]["vars"]
 
+BUILD = {"cpubench_per_engine": DEMO["cpubench_per_engine"]}
+
 needs_shared = pytest.mark.skipif(
     not SHARED.is_dir(), reason="the real machines, models and prompts are not in ../shared"
 )
@@ -109,6 +111,8 @@ class Lab:
     def __init__(self, folder):
         self.folder = folder
         self.playbook = None
+        self.programs = Path(sys.executable).parent
+        self.prefix = []
         self.port = free_port()
         self.groups = {"dut": {"hosts": {"here": LOCAL}}}
         self.variables = {
@@ -126,12 +130,8 @@ class Lab:
         inventory = self.folder / "inventory.yml"
         self.current = {**self.variables, **variables}
         inventory.write_text(yaml.safe_dump({**self.groups, "all": {"vars": self.current}}))
-        command = [
-            Path(sys.executable).with_name("ansible-playbook"),
-            ROOT / f"playbooks/{playbook}.yml",
-            "-i",
-            inventory,
-        ]
+        named = playbook if "." in playbook else ROOT / f"playbooks/{playbook}.yml"
+        command = [*self.prefix, self.programs / "ansible-playbook", named, "-i", inventory]
         env = {**os.environ, "ANSIBLE_PIPELINING": "true"}
         with (self.folder / "output.txt").open("w") as output:
             self.playbook = subprocess.Popen(
@@ -154,6 +154,10 @@ class Lab:
         if self.playbook:
             self.playbook.kill()
             wait_for(lambda: not self.processes() or not self.run("teardown", **self.current).code)
+
+    def controller(self):
+        playbook = psutil.Process(self.playbook.pid)
+        return [playbook, *(each for each in playbook.children(recursive=True) if each.name() == playbook.name())]
 
     def processes(self):
         """Those that this lab's runs started. They all work in a session folder that is named for the run."""

@@ -8,8 +8,8 @@ from ansible_collections.cpubench.llm.plugins.module_utils.cpulist import render
 from ansible_collections.cpubench.llm.plugins.module_utils.topology import Core, Node, Topology, cpus_of
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.fleet import Probed, plan_fleet
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.models import Model
-from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.planner import Sources
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.settings import Settings
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.sources import Sources
 
 # The shape of Llama-3.2-1B.
 CONFIG = {
@@ -84,6 +84,7 @@ def probed(name, topology=None, info=None, **given):
         "installed": [],
         "makes_venvs": True,
         "haproxy": None,
+        "libraries": [],
         "listening_ports": [22],
         "locked_cpus": "",
         "folders": {},
@@ -93,8 +94,12 @@ def probed(name, topology=None, info=None, **given):
     return Probed(given, Settings.parse(given)[1], (topology or machine()).to_facts(), {**healthy, **(info or {})})
 
 
-def find_model(name, token, folders):
-    return Model(name, "0123456789abcdef", "/nowhere", {"config.json": 1, "model.safetensors": 5 * 2**29}, CONFIG, True)
+def find_model(name, token, mirror, folders):
+    if name.startswith("org/gguf"):
+        sizes = {"m-Q4_0.gguf": 7 * 10**8, "m-Q8_0.gguf": 13 * 10**8}
+        return Model(name, "0123456789abcdef", "", sizes, {}, False, (), name.partition(":")[2] or None, "org/model")
+    sizes = {"config.json": 1, "tokenizer.json": 1, "model.safetensors": 5 * 2**29}
+    return Model(name, "0123456789abcdef", "/nowhere", sizes, CONFIG, True)
 
 
 def plan_of(hosts, question="baseline", loadgens=()):

@@ -9,11 +9,13 @@ import ctypes
 import json
 import os
 import signal
+import ssl
 import sys
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 SET_NAME, SET_DEATH_SIGNAL, SET_MEMPOLICY, BIND = 15, 1, 238, 2
 BLOCK_CHARACTERS = 64
@@ -37,6 +39,13 @@ class Behaviour:
     like_ovms: bool = False  # routes under /v3, no running usage and no metrics
     key: str = os.environ.get("CPUBENCH_API_KEY", "")
     record: str = ""  # a file for the body of every request
+    crash_with_file: str = ""  # whose text is its last word
+    leak_mib: int = 0  # with each request, once this many are running:
+    leak_from_streams: int = 0
+    certificate: tuple = ()  # and its key
+    log_probability: float = -2
+    block_size: int = 0  # whatever it is told
+    effects: dict = field(default_factory=dict)  # other values of these fields, for when its arguments hold the key
 
 
 def parse_cpus(text):
@@ -64,13 +73,14 @@ class Server:
         self.options, self.behave = options, options.behave
         self.counts = Counter()
         self.cached = set()
+        self.leaked = []
 
     async def handle(self, reader, writer):
         try:
             head = (await reader.readuntil(b"\r\n\r\n")).decode().splitlines()
             headers = {name.lower(): value for name, dummy, value in (line.partition(": ") for line in head[1:])}
             body = json.loads(await reader.readexactly(int(headers.get("content-length", 0))) or "{}")
-            await self.route(head[0].split()[1], headers, body, writer)
+            await self.route(urlsplit(head[0].split()[1]).path, headers, body, writer)
         except (ConnectionError, asyncio.IncompleteReadError):
             pass
         finally:
@@ -90,6 +100,9 @@ class Server:
             answer(200, self.metrics())
         elif not (path.startswith("/v3" if behave.like_ovms else "/v1") and path.endswith("/completions")):
             answer(404)
+        elif body.get("echo"):
+            scores = [None, *[behave.log_probability] * len(body["prompt"])]
+            answer(200, json.dumps({"choices": [{"logprobs": {"token_logprobs": scores}}]}))
         elif behave.like_ovms and running_usage:
             answer(400, "continuous_usage_stats is not supported")
         else:
@@ -110,6 +123,8 @@ class Server:
                 print(json.dumps({"cache": self.options.enable_prefix_caching, "time": time.time(), **body}), file=file)
         if number == behave.die_after:
             sys.exit("RuntimeError: the stand-in died on request")
+        if counts["num_requests_running"] >= behave.leak_from_streams:
+            self.leaked.append(b"x" * 2**20 * behave.leak_mib)
         prompt = json.dumps(body.get("messages", body.get("prompt")))
         total = min(behave.most_tokens, body.get("max_completion_tokens") or body["max_tokens"])
         due += behave.ttft_s * (1 - self.hit_share(prompt))
@@ -152,12 +167,19 @@ class Server:
     def metrics(self):
         always = ("generation_tokens_total", "num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
         lines = [f'vllm:{name}{{engine="0"}} {self.counts[name]}' for name in {*always, *self.counts}]
-        cache = f'block_size="128",num_gpu_blocks="100000",enable_prefix_caching="{self.options.enable_prefix_caching}"'
+        size, prefixes = self.behave.block_size or self.options.block_size, self.options.enable_prefix_caching
+        cache = f'block_size="{size}",num_gpu_blocks="100000",enable_prefix_caching="{prefixes}"'
         return "\n".join([*lines, f"vllm:cache_config_info{{{cache}}} 1.0", ""])
 
 
 async def serve(options):
-    async with await asyncio.start_server(Server(options).handle, options.host, options.port, backlog=4096) as server:
+    tls = None
+    if options.behave.certificate:
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*options.behave.certificate)
+    async with await asyncio.start_server(
+        Server(options).handle, options.host, options.port, backlog=4096, ssl=tls
+    ) as server:
         await server.serve_forever()
 
 
@@ -167,7 +189,15 @@ def main():
     parser.add_argument("--port", type=int)
     parser.add_argument("--enable-prefix-caching", action="store_true")
     parser.add_argument("--behave", type=lambda text: Behaviour(**json.loads(text)), default=Behaviour())
+    for flag in ("--block-size", "--max-num-batched-tokens", "--max-num-seqs"):
+        parser.add_argument(flag, type=int, default=128)
     options = parser.parse_known_args()[0]
+    given = " ".join(word for word in sys.argv if not word.startswith("--behave"))
+    for words, changes in options.behave.effects.items():
+        options.behave = replace(options.behave, **changes) if words in given else options.behave
+    print("version 0.32.0", {name: value for name, value in vars(options).items() if name != "behave"}, flush=True)
+    if options.behave.crash_with_file:
+        sys.exit(Path(options.behave.crash_with_file).read_text())
     if options.behave.crash_at_start:
         sys.exit(options.behave.crash_at_start)
     for cpus in filter(None, os.environ.get("VLLM_CPU_OMP_THREADS_BIND", "").split("|")):

@@ -6,6 +6,7 @@ from ansible_collections.cpubench.llm.plugins.module_utils.load import STANDARD,
 from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring import guards, read_back
 from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring.session import trouble
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.settings import LIMITS
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.units import Units
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.records import SystemTrack
 from support.machines import machine, plan_of, probed
 from support.records import CHAT, CLIENT, server_track
@@ -63,7 +64,8 @@ def test_each_guard_voids_a_window_by_itself(change, reason):
 def read(
     threads=None, memory=None, api="16-31", cache='num_gpu_blocks="1024",block_size="128",enable_prefix_caching="False"'
 ):
-    plan = plan_of({"a": probed("a", machine(nodes=2), kv_cache_gib=2)}).hosts["a"]
+    run = plan_of({"a": probed("a", machine(nodes=2), kv_cache_gib=2)})
+    units = Units(run, run.hosts["a"], run.hosts["a"].deployments[0])
 
     def worker(rank, cpus, node):
         bound = {**{str(cpu): 1 for cpu in cpus}, "16-31": 5}
@@ -78,11 +80,8 @@ def read(
     last = worker(1, range(25, 32), "3")
     last |= {"threads": threads or last["threads"], "memory_mib": memory or last["memory_mib"]}
     processes = [{"title": "vllm", "worker": False, "threads": {api: 3}}, last, worker(0, range(17, 24), "2")]
-    return read_back.judge(
-        plan,
-        plan.deployments[0],
-        {"server0": {"processes": processes, "metrics": f"vllm:cache_config_info{{{cache}}} 1"}},
-    ).reasons
+    facts = units.deployment.engine.facts({"/metrics": f"vllm:cache_config_info{{{cache}}} 1"}, "")
+    return read_back.judge(units, {"server0": processes}, {"server0": facts}).reasons
 
 
 def test_placement_as_planned_reads_back_clean():

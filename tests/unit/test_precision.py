@@ -5,8 +5,9 @@ from dataclasses import replace
 import pytest
 from ansible_collections.cpubench.llm.plugins.module_utils import precision
 from ansible_collections.cpubench.llm.plugins.module_utils.load import Target
+from support.machines import plan_of, probed
 from support.records import streams
-from support.simulation import Machine
+from support.simulation import ADAPTIVE, Machine
 
 RUNS = 100
 MACHINES = {
@@ -42,9 +43,15 @@ def test_a_quiet_machine_stops_early_but_not_before_four_requests():
 
 
 def closes(until, *targets):
-    return precision.ending(streams(4, until=until), replace(Machine().load, targets=targets), 2.5)
+    window = replace(ADAPTIVE, least_requests=max((each.requests_needed for each in targets), default=0))
+    return precision.ending(streams(4, until=until), replace(Machine().load, targets=targets, window=window), 2.5)
 
 
 def test_a_tail_percentile_needs_more_requests_and_a_hopeless_level_needs_fewer():
     assert closes(30) and not closes(30, Target("ttft_ms", 99, 1000)) and closes(200, Target("ttft_ms", 99, 1000))
     assert not closes(8, Target("tpot_ms", None, 45)) and closes(8, Target("tpot_ms", None, 30)).hopeless
+
+
+def test_a_percentile_target_lengthens_the_windows_of_every_playbook():
+    [point, *dummy] = plan_of({"a": probed("a", window="adaptive", slo="ttft_ms_p99=900")}).hosts["a"].points
+    assert precision.requests_needed(point.load) == 381

@@ -47,7 +47,7 @@ def test_the_summary_loads_into_pandas_and_an_invalid_row_has_no_figures(tmp_pat
         point(50, 2),
         point(9, 2, 2, reasons=["Swap\x1b."]),
     ]
-    text, faults = publish.everything(stored(tmp_path, points))
+    published = publish.everything(stored(tmp_path, points))
     frame = pandas.read_csv(tmp_path / "summary.csv")
     assert set(FIXED_COLUMNS.split()) <= set(frame)
     assert list(frame.valid) == [True, False]
@@ -59,7 +59,7 @@ def test_the_summary_loads_into_pandas_and_an_invalid_row_has_no_figures(tmp_pat
         120,
     ]
     assert frame.iloc[1].filter(regex="_per_s|_ms_|_s_").isna().all()
-    assert "INVALID" in text and faults[0].startswith("1 of 5 points is invalid")
+    assert "INVALID" in published.text and published.headline["faults"][0].startswith("1 of 5 points is invalid")
     assert ElementTree.parse(tmp_path / "junit.xml").getroot().get("failures") == "1"
 
 
@@ -91,7 +91,7 @@ def test_saturation_and_its_cause(tmp_path, server, requests_per_s, cause):
 def test_phases_are_compared_at_equal_load_and_unlike_lengths_are_called_out(tmp_path):
     variable = replace(CHAT, phase=2, output=Length(256, 64))
     points = [point(100, 4), point(300, 8), point(90, 4, workload=variable, client={"output_tokens_mean": 15})]
-    text = " ".join(publish.everything(stored(tmp_path, points))[0].split())
+    text = " ".join(publish.everything(stored(tmp_path, points)).text.split())
     assert "chat with 4 at once: against fixed lengths, variable lengths changed throughput by -10.0%" in text
     assert "The mean lengths differ (100:31 tokens against 100:15)" in text
 

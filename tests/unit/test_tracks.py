@@ -10,7 +10,6 @@ from ansible_collections.cpubench.llm.plugins.module_utils.isolation import Wish
 from ansible_collections.cpubench.llm.plugins.module_utils.jobs import Scrape
 from ansible_collections.cpubench.llm.plugins.module_utils.load import STANDARD, Window
 from ansible_collections.cpubench.llm.plugins.module_utils.placement import place
-from ansible_collections.cpubench.llm.plugins.plugin_utils.engines import ENGINES
 from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring import server_track, system_track
 from hypothesis import given
 from hypothesis import strategies as st
@@ -71,9 +70,7 @@ def test_server_metrics_are_summed_over_replicas_and_absent_ones_stay_missing():
             f"{waiting}\nvllm:num_requests_waiting_by_reason 9\n"
         )
 
-    track = server_track.reduce(
-        [Scrape(0, (page(5, 1), page(0, 1))), Scrape(10, (page(305, 3), page(100, 1)))], ENGINES["vllm"], 0
-    )
+    track = server_track.reduce([Scrape(0, (page(5, 1), page(0, 1))), Scrape(10, (page(305, 3), page(100, 1)))], 0)
     assert (track.output_tokens_per_s, track.replica_share_percent, track.waiting_mean) == (40, [75, 25], 3)
     assert track.preemptions is None and track.ttft_ms_mean is None
 

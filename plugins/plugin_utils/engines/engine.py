@@ -4,11 +4,21 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ...module_utils.placement import Server
+from .knob import Knob, Situation
+
+
+@dataclass(frozen=True)
+class Weights:
+    files: tuple[str, ...]
+    precision: str
+    size_bytes: int  # in memory
+    quantised: bool
+    has_config: bool = True  # if not, the shape comes from the model that gives the tokenizer
 
 
 @dataclass(frozen=True)
@@ -16,32 +26,38 @@ class Launch:
     """One server to start."""
 
     model_path: str
+    weights: Weights
     served_name: str
     server: Server
     address: str
     port: int
     dtype: str
     kv_cache_gib: int
+    cache_tokens: int  # that those GiB hold
     max_tokens: int
     prefix_cache: bool
+    bind_threads: bool
     cache_dir: str  # outlives the server
     offline: bool  # throughput matters and latency does not
     most_running: int  # requests that must be able to run at once
     keyed: bool  # the key is in the environment, and our bundle is on PYTHONPATH
 
 
-@dataclass(frozen=True)
-class CacheState:
-    tokens: int | None
-    prefix_cache: bool | None
-
-
 class Engine(ABC):
     native_command: ClassVar[tuple[str, ...]]
-    container_options: ClassVar[tuple[str, ...]]
+    container_options: ClassVar[tuple[str, ...]] = ()
+    key_variable: ClassVar[str]
+    weight_files: ClassVar[str]  # as a message names them
+    shards: ClassVar[bool]  # it can spread one model over several ranks
+    most_running: ClassVar[int | None] = None
+    starts_for_each_level: ClassVar[bool] = False
     ready_path: ClassVar[str] = "/health"
+    fact_paths: ClassVar[tuple[str, ...]] = ()  # the pages that `facts` reads
+    libraries: ClassVar[str] = "^$"  # a pattern for those whose loading is a fact
     worker_title: ClassVar[str]  # a pattern for the processes that compute
-    metrics: ClassVar[Mapping[str, str]]  # our name for each sample in /metrics
+    metrics: ClassVar[Sequence[tuple[str, str]]]  # our name and its sample's. Samples that share our name are added.
+    # None if it gives the log-probabilities of a whole prompt. Otherwise what to add to a request for the next token's.
+    scoring_extras: ClassVar[Mapping[str, Any] | None] = None
     planned: ClassVar[Mapping[str, str]]  # flags and variables that the plan sets, with the variable that governs each
     failures: ClassVar[Mapping[str, str]]  # patterns in the log of a server that died, with what to do
 
@@ -52,7 +68,10 @@ class Engine(ABC):
     def native_packages(self, architecture: str) -> list[str]: ...
 
     @abstractmethod
-    def cpu_problem(self, architecture: str, isa: Sequence[str]) -> str | None: ...
+    def weights(
+        self, sizes: Mapping[str, int], config: Mapping[str, Any], selector: str | None, dtype: str
+    ) -> Weights | None:
+        """Its choice among a model's files, or None if none is in its format."""
 
     @abstractmethod
     def arguments(self, launch: Launch) -> list[str]: ...
@@ -61,8 +80,30 @@ class Engine(ABC):
     def environment(self, launch: Launch) -> dict[str, str]: ...
 
     @abstractmethod
-    def cache_state(self, labels: Mapping[str, str]) -> CacheState:
-        """From the labels of the `cache_config` metric."""
+    def facts(self, pages: Mapping[str, str], log: str) -> dict[str, str]:
+        """How a started server says that it runs: `cache_tokens`, `prefix_cache` (on or off), and whatever its knobs
+        set. Besides `fact_paths`, the pages hold `warm_up`, its answer to a prompt that it has seen before.
+        """
+
+    @abstractmethod
+    def knobs(self, situation: Situation) -> Iterator[Knob]:
+        """The most promising first."""
+
+    def cpu_problem(self, architecture: str, isa: Sequence[str]) -> str | None:
+        return None
+
+    def cache_tokens(self, launch: Launch) -> int:
+        """What the read-back should find."""
+        return launch.cache_tokens
+
+    def remarks(self, facts: Mapping[str, str], isa: Sequence[str]) -> list[str]:
+        """What a reader of this server's figures should know."""
+        return []
 
     def advice(self, log: str) -> str:
         return next((advice for pattern, advice in self.failures.items() if re.search(pattern, log)), "")
+
+
+def found_in(text: str, **patterns: str) -> dict[str, str]:
+    """What each pattern's group first matches, for those that do."""
+    return {name: found[1].strip() for name, pattern in patterns.items() if (found := re.search(pattern, text))}

@@ -2,13 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
+from ...module_utils import model_files
 from ...module_utils.cpulist import render
-from .engine import CacheState, Engine, Launch
+from ...module_utils.jobs import API_KEY
+from ...module_utils.kv_cache import DTYPE_BYTES
+from .engine import Engine, Launch, Weights, found_in
+from .knob import Knob, Option, Situation, flag_values
 
 VERSION = "0.32.0"
 _TORCH = "torch==2.13.0"
+_ZENTORCH = "zentorch==2.13.0.1"  # each release is built for one torch
+_SGL_KERNEL_GONE = (0, 28)
+_HISTOGRAMS = {
+    "ttft_s": "time_to_first_token_seconds",
+    "itl_s": "inter_token_latency_seconds",
+    "e2e_s": "e2e_request_latency_seconds",
+    "prompt_length": "request_prompt_tokens",
+    "output_length": "request_generation_tokens",
+}
 
 
 class Vllm(Engine):
@@ -20,28 +35,26 @@ class Vllm(Engine):
         "--shm-size=4g",  # the first message queue alone outgrows the usual 64 MiB
         "--pids-limit=-1",  # Podman's default of 2,048 counts threads
     )
+    key_variable = API_KEY
+    weight_files = "*.safetensors or pytorch_model*.bin"
+    shards = True
+    fact_paths = ("/metrics",)
+    libraries = r"tcmalloc|omp|zentorch"
     worker_title = r"^VLLM::Worker"
-    metrics = {
-        "output_tokens": "vllm:generation_tokens_total",
-        "running": "vllm:num_requests_running",
-        "waiting": "vllm:num_requests_waiting",
-        "kv_cache_share": "vllm:kv_cache_usage_perc",
-        "preemptions": "vllm:num_preemptions_total",
-        "prefix_queries": "vllm:prefix_cache_queries_total",
-        "prefix_hits": "vllm:prefix_cache_hits_total",
-        "cache_config": "vllm:cache_config_info",
-        **{
-            f"{ours}_{part}": f"vllm:{theirs}_{part}"
-            for ours, theirs in {
-                "ttft_s": "time_to_first_token_seconds",
-                "itl_s": "inter_token_latency_seconds",
-                "e2e_s": "e2e_request_latency_seconds",
-                "prompt_length": "request_prompt_tokens",
-                "output_length": "request_generation_tokens",
-            }.items()
+    metrics = (
+        ("output_tokens", "vllm:generation_tokens_total"),
+        ("running", "vllm:num_requests_running"),
+        ("waiting", "vllm:num_requests_waiting"),
+        ("kv_cache_share", "vllm:kv_cache_usage_perc"),
+        ("preemptions", "vllm:num_preemptions_total"),
+        ("prefix_queries", "vllm:prefix_cache_queries_total"),
+        ("prefix_hits", "vllm:prefix_cache_hits_total"),
+        *(
+            (f"{ours}_{part}", f"vllm:{theirs}_{part}")
+            for ours, theirs in _HISTOGRAMS.items()
             for part in ("sum", "count")
-        },
-    }
+        ),
+    )
     planned = {
         **dict.fromkeys(("--model", "--served-model-name", "--revision"), "cpubench_model"),
         **dict.fromkeys(("--tensor-parallel-size", "-tp"), "cpubench_tensor_parallel"),
@@ -86,6 +99,17 @@ class Vllm(Engine):
             )
         return None
 
+    def weights(
+        self, sizes: Mapping[str, int], config: Mapping[str, Any], selector: str | None, dtype: str
+    ) -> Weights | None:
+        if selector or not (files := tuple(model_files.weight_files(sizes))):
+            return None
+        on_disk = sum(sizes[name] for name in files)
+        if quantisation := config.get("quantization_config"):
+            return Weights(files, str(quantisation.get("quant_method", "quantised")), on_disk, True)
+        stored = config.get("dtype") or config.get("torch_dtype") or dtype  # it converts them to the served type
+        return Weights(files, dtype, on_disk * DTYPE_BYTES[dtype] // DTYPE_BYTES.get(stored, DTYPE_BYTES[dtype]), False)
+
     def arguments(self, launch: Launch) -> list[str]:
         batch_tokens, batch_requests = (4096, 256) if launch.offline else (2048, 128)  # upstream's, for each rank
         return [
@@ -104,8 +128,11 @@ class Vllm(Engine):
         ]
 
     def environment(self, launch: Launch) -> dict[str, str]:
+        ranks = launch.server.ranks
+        bound = {"VLLM_CPU_OMP_THREADS_BIND": "|".join(render(rank.cpus) for rank in ranks)}
+        floating = {"VLLM_CPU_OMP_THREADS_BIND": "nobind", "OMP_NUM_THREADS": str(len(ranks[0].cpus))}
         return {
-            "VLLM_CPU_OMP_THREADS_BIND": "|".join(render(rank.cpus) for rank in launch.server.ranks),
+            **(bound if launch.bind_threads else floating),
             "VLLM_CPU_KVCACHE_SPACE": str(launch.kv_cache_gib),
             "VLLM_CACHE_ROOT": f"{launch.cache_dir}/vllm",
             "TORCHINDUCTOR_CACHE_DIR": f"{launch.cache_dir}/inductor",
@@ -116,9 +143,73 @@ class Vllm(Engine):
             "GLOO_SOCKET_IFNAME": "lo",
         }
 
-    def cache_state(self, labels: Mapping[str, str]) -> CacheState:
-        blocks, size = labels.get("num_gpu_blocks", ""), labels.get("block_size", "")
-        return CacheState(
-            tokens=int(blocks) * int(size) if blocks.isdigit() and size.isdigit() else None,
-            prefix_cache={"True": True, "False": False}.get(labels.get("enable_prefix_caching", "")),
+    def facts(self, pages: Mapping[str, str], log: str) -> dict[str, str]:
+        facts = found_in(
+            log,
+            version=r"\bversion (\d+\.\d+\S*)",
+            batch_tokens=r"'max_num_batched_tokens': (\d+)",
+            batch_requests=r"'max_num_seqs': (\d+)",
         )
+        cache = found_in(
+            found_in(pages["/metrics"], line=r"vllm:cache_config_info(\{.*)").get("line", ""),
+            blocks=r'\bnum_gpu_blocks="(\d+)"',
+            block_size=r'\bblock_size="(\d+)"',
+            prefixes=r'\benable_prefix_caching="(\w+)"',
+        )
+        if len(cache) == 3:
+            facts["block_size"] = cache["block_size"]
+            facts["cache_tokens"] = str(int(cache["blocks"]) * int(cache["block_size"]))
+            facts["prefix_cache"] = "on" if cache["prefixes"] == "True" else "off"
+        return facts
+
+    def knobs(self, situation: Situation) -> Iterator[Knob]:
+        tokens, requests = (int(situation.facts.get(name, 0)) for name in ("batch_tokens", "batch_requests"))
+        values, demand = (2 * tokens, tokens // 2, tokens // 4), situation.streams * situation.prompt_tokens
+        yield Knob("batch tokens", flag_values("--max-num-batched-tokens", "batch_tokens", values, situation, demand))
+        values, demand = (2 * requests, requests // 2, requests // 4), situation.streams
+        yield Knob("batch requests", flag_values("--max-num-seqs", "batch_requests", values, situation, demand))
+        yield Knob("preloaded libraries", [_preloads(situation)])
+        yield Knob("zentorch", [_zentorch(situation)])
+        yield Knob("SGL kernel", [_sgl_kernel(situation)])
+        yield Knob("block size", flag_values("--block-size", "block_size", (64, 256), situation, None))
+
+
+def _preloads(situation: Situation) -> Option:
+    """Together, as upstream advises and as its image has them."""
+    loaded = situation.facts.get("libraries", "")
+    at_hand = {
+        "libtcmalloc_minimal.so.4": "tcmalloc_minimal" in situation.libraries,
+        "libiomp5.so": "avx2" in situation.isa,  # the x86 builds bring it into their venv
+    }
+    lacking = [name for name in at_hand if name.partition(".")[0].removesuffix("_minimal") not in loaded]
+    wanted = [name for name in lacking if at_hand[name] and situation.native]
+    skip = None if wanted else f"the server cannot find {lacking[0]}" if lacking else "both are loaded already"
+    return Option(
+        f"LD_PRELOAD {' '.join(wanted or at_hand)}",
+        {"server_env": {"LD_PRELOAD": ":".join(filter(None, [*wanted, situation.environment.get("LD_PRELOAD")]))}},
+        tuple(("libraries", name.partition(".")[0]) for name in wanted),
+        skip=skip,
+    )
+
+
+def _zentorch(situation: Situation) -> Option:
+    """vLLM takes it up if it can be imported, and says nothing either way."""
+    skip = None
+    if "AMD" not in situation.cpu_model or "avx512f" not in situation.isa:
+        skip = "it needs an AMD CPU with AVX-512"
+    elif "libzentorch" in situation.facts.get("libraries", ""):
+        skip = "it is loaded already"
+    elif not situation.can_install:
+        skip = "this image or venv lacks it; name one that has it in cpubench_tune_knobs"
+    return Option("zentorch", {"native_packages": [_ZENTORCH]}, (("libraries", "libzentorch"),), skip=skip)
+
+
+def _sgl_kernel(situation: Situation) -> Option:
+    version = situation.facts.get("version", VERSION)
+    skip = None
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) >= _SGL_KERNEL_GONE:
+        skip = f"vLLM {version} no longer has this switch"
+    elif "amx_bf16" not in situation.isa:
+        skip = "it needs AMX"
+    name = "VLLM_CPU_SGL_KERNEL"
+    return Option(f"{name}=1", {"server_env": {name: "1"}}, ((name, "1"),), skip=skip)

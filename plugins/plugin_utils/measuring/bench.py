@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ...module_utils.errors import Refusal
@@ -13,7 +15,7 @@ from ..planning.plan import Deployment, HostPlan, Plan, Point, digest, duration_
 from ..planning.search import Search
 from ..planning.units import Units
 from ..results.ledger import Ledger
-from ..results.records import Configuration, PointRecord
+from ..results.records import Configuration, PointRecord, Scores
 from ..wording import counted, duration, figure
 from .trial import Links, Trial
 
@@ -29,11 +31,12 @@ class Bench:
         say: Callable[[str], None],
     ) -> None:
         self._run, self._plan, self._links, self._ledger, self._done = run, plan, links, ledger, done
-        self._say: Callable[[str], None] = lambda line: say(f"[{plan.host.name}] {line}")
+        self.say: Callable[[str], None] = lambda line: say(f"[{plan.host.name}] {line}")
         self._trial: Trial | None = None
-        self._serving: tuple[Deployment, int] | None = None
+        self._serving: object = None
         self._broken: dict[Deployment, str] = {}
         self._proven: set[Deployment] = set()
+        self._bandwidths: dict[frozenset[int], float] = {}
         self._start_s = 0.0
         # A resumed run keeps its prompts, so that both sides of phase 3 match. An endpoint may have cached them.
         self._salt = secrets.token_hex() if plan.settings.endpoint else run.folder.name
@@ -43,46 +46,45 @@ class Bench:
         """Measure each planned point and, where it starts a search, the levels that the search chooses."""
         planned = self._plan.points
         for index, point in enumerate(planned):
-            position, later = f"{index + 1}/{len(planned)}", planned[index + 1 :]
-            records = [self.measure(point, position, later)]
+            position, left_s = f"{index + 1}/{len(planned)}", partial(self._left_s, planned[index:])
+            records = [self.measure(point, position, left_s)]
             while load := Search(records, self._plan.settings.search == "rate").next_load():
-                records.append(self.measure(replace(point, load=load), position, later))
+                records.append(self.measure(replace(point, load=load), position, left_s))
 
-    def measure(self, point: Point, position: str, later: Sequence[Point]) -> PointRecord:
+    def measure(self, point: Point, position: str, left_s: Callable[[], float]) -> PointRecord:
         """From the ledger if an earlier attempt at this run measured it, which is all that resuming takes."""
-        if known := self._done.get(point.id(self._plan.host.name)):
+        name, load, began = point.id(self._plan.host.name), point.load, time.monotonic()
+        if known := self._done.get(name):
             return known
-        blank = PointRecord(
-            point.id(self._plan.host.name), self._configuration(point.deployment), point.load, point.repeat, []
-        )
-        title = (
-            f"{position} {point.load.workload.name} ({point.load.workload.shape}), {point.load.level}, "
-            f"pass {point.repeat}"
-        )
+        blank = PointRecord(name, self._configuration(point.deployment), load, point.repeat, [])
+        title = f"{position} {load.workload.name} ({load.workload.shape}), {load.level}, pass {point.repeat}"
         try:
-            if point.deployment in self._broken:
-                raise Refusal(self._broken[point.deployment])
-            trial = self._trial_for(point)
-            left = [each for each in later if not self._done or each.id(self._plan.host.name) not in self._done]
-            ends = time.monotonic() + duration_s([point, *left], self._start_s) - self._start_s
-            self._say(f"{title}; {duration(ends - time.monotonic())} left")
-            # The same seed with the prefix cache off and on, so that both get the same requests.
-            seed = int(
-                digest(self._salt, point.deployment.name, point.deployment.cores, point.load, point.repeat)[:7], 16
-            )
-            record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends))
-            self._proven.add(point.deployment)
+            with self._serving_for(point) as trial:
+                ends = time.monotonic() + left_s()
+                self.say(f"{title}; {duration(ends - time.monotonic())} left")
+                # The same seed whatever the server's settings, so that all get the same requests.
+                seed = int(digest(self._salt, load.workload, load.level, point.repeat)[:7], 16)
+                record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends))
         except Refusal as refusal:
-            if point.deployment not in self._proven:  # it has never worked, so starting it again would fail again
-                self._broken[point.deployment] = str(refusal)
-            self._proven.discard(point.deployment)
-            self.stop()
-            record = replace(blank, reasons=[str(refusal)])
-        if self._closed:
-            raise InterruptedError
+            record = replace(blank, reasons=[str(refusal)], abandoned=point.deployment.may_crash)
+        record = replace(record, spent_s=time.monotonic() - began)
         self._ledger.write_point(record)
-        self._say(f"{title} is INVALID. {' '.join(record.reasons)}" if record.faulty else _result(record))
+        self.say(f"{title} is INVALID. {' '.join(record.reasons)}" if record.faulty else _result(record))
         return record
+
+    def score(self, point: Point, context_tokens: int) -> Scores:
+        """On the server that will measure this point."""
+        name, began = point.id(self._plan.host.name), time.monotonic()
+        if (known := self._ledger.read_scores(name)) and (point.deployment.may_crash or not known.problem):
+            return known
+        try:
+            with self._serving_for(point) as trial:
+                self.say(f"{point.deployment.variant}: scoring its quality")
+                scores = Scores(trial.score(context_tokens), time.monotonic() - began)
+        except Refusal as refusal:
+            scores = Scores([], time.monotonic() - began, str(refusal))
+        self._ledger.write_scores(name, scores)
+        return scores
 
     def stop(self) -> None:
         trial, self._trial = self._trial, None
@@ -94,44 +96,66 @@ class Bench:
         self._closed = True
         self.stop()
 
+    @contextmanager
+    def _serving_for(self, point: Point) -> Iterator[Trial]:
+        deployment, started = point.deployment, False
+        try:
+            if deployment in self._broken:
+                raise Refusal(self._broken[deployment])
+            trial = self._trial_for(point)
+            started = True
+            yield trial
+            self._proven.add(deployment)
+        except Refusal as refusal:
+            if not started and deployment not in self._proven:  # it has never started, so it would fail again
+                self._broken[deployment] = str(refusal)
+            self._proven.discard(deployment)
+            self.stop()
+            raise
+        finally:
+            if self._closed:
+                raise InterruptedError
+
     def _trial_for(self, point: Point) -> Trial:
-        deployment = point.deployment
-        wanted = (deployment, point.repeat if deployment.placement else 0)
-        if self._trial and self._trial.usable and self._serving == wanted:
+        if self._trial and self._trial.usable and self._serving == point.server:
             return self._trial
         self.stop()
         if self._closed:
             raise InterruptedError
+        deployment = replace(point.deployment, most_running=point.deployment.running_for(point.load))
         if placement := deployment.placement:
-            cache = "on" if deployment.prefix_cache else "off"
-            self._say(
-                f"Starting {deployment.name} on {counted(len(placement.server_cpus), 'core')}, prefix cache {cache}"
-            )
+            cores, cache = counted(len(placement.server_cpus), "core"), "on" if deployment.prefix_cache else "off"
+            self.say(f"Starting {deployment.name} with {deployment.engine_name} on {cores}, prefix cache {cache}")
         began = time.monotonic()
         trial = self._trial = Trial(Units(self._run, self._plan, deployment), self._links, self._ledger)
-        self._serving = wanted
-        trial.start()
+        self._serving = point.server
+        trial.start(self._bandwidths)
         self._start_s = time.monotonic() - began if placement else 0
         return trial
 
+    def _left_s(self, points: Sequence[Point]) -> float:
+        left = [each for each in points if not self._done or each.id(self._plan.host.name) not in self._done]
+        return duration_s(left, self._start_s) - self._start_s
+
     def _configuration(self, deployment: Deployment) -> Configuration:
-        placement, model, settings = deployment.placement, deployment.model, self._plan.settings
+        placement, weights = deployment.placement, deployment.weights
         return Configuration(
             host=self._plan.host.name,
-            engine=settings.engine if placement else "endpoint",
+            engine=deployment.engine_name if placement else "endpoint",
             model=deployment.name,
-            precision=model.precision(settings.dtype) if model else None,
+            precision=weights.precision if weights else None,
             isolation=placement.isolation if placement else "unverified",
             layout=placement.layout if placement else None,
             server_cores=deployment.cores,
             prefix_cache=deployment.prefix_cache,
+            variant=deployment.variant,
         )
 
     def _show(self, progress: Mapping[str, Any] | None, ends: float) -> None:
         so_far = "warming up"
         if progress:
             so_far = f"{figure(progress['output_tokens_per_s'])} tokens/s over {progress['measured_s']:.0f} s so far"
-        self._say(f"    {so_far}; {duration(ends - time.monotonic())} left")
+        self.say(f"    {so_far}; {duration(ends - time.monotonic())} left")
 
 
 def _result(record: PointRecord) -> str:

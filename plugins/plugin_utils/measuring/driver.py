@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from itertools import count
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from ...module_utils import jobs
 from ...module_utils.errors import Refusal
-from ...module_utils.load import Workload
+from ..engines import METRICS
 from ..planning.units import Units
 from .link import LEASE_S, POLL_S, Link
 from .servers import Servers
@@ -25,7 +26,7 @@ class Driver:
         self.session = Session(link, units.plan.loadgen, units.driver_folder, units.deployment.loadgen_cpus)
         self._numbers = count()
 
-    def start(self, servers: Servers | None, workloads: Iterable[Workload], tokenizer: Mapping[str, bytes]) -> None:
+    def start(self, servers: Servers | None, tokenizer: Mapping[str, bytes]) -> None:
         plan, deployment, settings = self._plan, self._units.deployment, self._plan.settings
         target = f"{servers.front_url}/v1" if servers else str(settings.endpoint)
         roots = servers.urls.values() if servers else [re.sub(r"/v\d\w*$", "", target)]
@@ -34,15 +35,16 @@ class Driver:
             direct=bool(servers) or urlsplit(target).hostname in ("localhost", "127.0.0.1", "::1"),
             model=deployment.name,
             template_tokens=deployment.tokenizer.template_tokens,
-            workloads=tuple(dict.fromkeys(workloads)),
+            workloads=deployment.workloads,
             metrics_urls=tuple(f"{root}/metrics" for root in roots),
-            metric_names=tuple(plan.engine.metrics.values()),
-            running_metric=plan.engine.metrics["running"],
+            metric_names=tuple(theirs for ours, theirs in METRICS),
+            running_metrics=tuple(theirs for ours, theirs in METRICS if ours == "running"),
         )
         digests = {each.dataset.digest for each in setup.workloads if each.dataset and each.dataset.digest}
         files = {jobs.SETUP: json.dumps(asdict(setup)).encode()}
         files |= {f"{jobs.TOKENIZER}/{name}": content for name, content in tokenizer.items()}
         files |= {jobs.dataset_file(digest): self._units.run.datasets[digest] for digest in digests}
+        files |= {jobs.AUTHORITIES: Path(settings.ca_file).read_bytes()} if settings.ca_file else {}
         from_hub = any(each.dataset and each.dataset.kind == "hub" for each in setup.workloads)
         keys = {
             jobs.API_KEY: servers.key if servers else settings.api_key,
@@ -68,14 +70,19 @@ class Driver:
         """The outcome and the file of requests; or None if `meanwhile`, which is given the progress, says to stop."""
         from pydantic import TypeAdapter
 
-        number = next(self._numbers)
-        content = self._await(
-            jobs.outcome_file(number), {jobs.job_file(number): json.dumps(asdict(job)).encode()}, meanwhile
-        )
+        number, content = self._do(job, meanwhile)
         if content is None:
             return None
         name = jobs.requests_file(number)
         return TypeAdapter(jobs.Outcome).validate_python(content), self.session.get([name])[name]
+
+    def score(self, job: jobs.Scoring, meanwhile: Callable[[Any], bool]) -> list[float | None] | None:
+        return self._do(job, meanwhile)[1] or None
+
+    def _do(self, job: jobs.Job | jobs.Scoring, meanwhile: Callable[[Any], bool]) -> tuple[int, Any]:
+        number = next(self._numbers)
+        files = {jobs.job_file(number): json.dumps(asdict(job)).encode()}
+        return number, self._await(jobs.outcome_file(number), files, meanwhile)
 
     def _await(self, name: str, files: Mapping[str, bytes], meanwhile: Callable[[Any], bool]) -> Any:
         while True:

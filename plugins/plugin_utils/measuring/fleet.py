@@ -50,6 +50,8 @@ def resources(plan: HostPlan) -> set[Resource]:
             found |= {(plan.host.info["machine"], (plan.host.info["network"], port)) for port in ports}
         else:
             found.add(("endpoint", (plan.settings.endpoint, plan.loadgen.info["machine"])))
+        if plan.replan and placement:  # the tuner may take any core that the load generator leaves
+            claims.append((plan.host, plan.host.topology.allowed_cpus))
         if not plan.shares_cpus(deployment):
             found |= {(host.info["machine"], cpu) for host, cpus in claims for cpu in host.whole_cores(cpus)}
     return found

@@ -39,6 +39,7 @@ class Evidence:
     system: SystemTrack | None
     server_cores: int = 0
     isolated: bool = True
+    may_crash: bool = False
 
 
 def measured(evidence: Evidence, limits: Mapping[str, float]) -> list[Guard]:
@@ -59,14 +60,15 @@ def reasons(evidence: Evidence, guards: list[Guard]) -> list[str]:
 
 
 def why_abandoned(evidence: Evidence, faults: list[str]) -> str | None:
-    """A search's level that was seen to miss its target, or to break the server, is a finding with no
-    figures to show.
-    """
-    if not evidence.load.may_fail:
-        return None
-    if broke := evidence.outcome.aborted or _errors(evidence):
+    """A search's level or trial that was seen to miss its target, or to break the server, is a finding."""
+    broke = (
+        evidence.outcome.aborted
+        or _errors(evidence)
+        or (evidence.may_crash and is_hung(evidence.outcome) and "it hung")
+    )
+    if broke and (evidence.load.may_fail or evidence.may_crash):
         return f"The server could not take this load: {broke}"
-    if faults:
+    if faults or not evidence.load.may_fail:
         return None
     return "Left early: it clearly misses the latency target." if evidence.outcome.hopeless else _overload(evidence)
 
@@ -108,13 +110,15 @@ def _values(evidence: Evidence) -> Iterator[tuple[str, float]]:
         yield "concurrency_shortfall_percent", max(0, 100 * (1 - client.concurrency_mean / target))
     if client.delivered_share is not None:
         yield "short_output_percent", max(0, 100 * (1 - client.delivered_share))
-    if (tally := outcome.tally) and (server := evidence.server) and server.output_tokens is not None:
-        gaps = [_gap_percent(server.output_tokens, tally.output_tokens, tally.tokens_at_edges)]
-        if server.first_tokens is not None:  # others' requests with long prompts and short answers show only here
-            gaps.append(
-                _gap_percent(server.first_tokens, tally.first_tokens, tally.first_tokens_at_edges + client.errors + 1)
-            )
-        yield "counter_gap_percent", max(gaps)
+    if (tally := outcome.tally) and (server := evidence.server):
+        counts = (
+            (server.output_tokens, tally.output_tokens, tally.tokens_at_edges),
+            (server.finished_tokens, tally.finished_tokens, tally.finished_tokens_at_edges),
+            # Others' requests with long prompts and short answers show only here.
+            (server.first_tokens, tally.first_tokens, tally.first_tokens_at_edges + client.errors + 1),
+        )
+        if gaps := [_gap_percent(theirs, ours, blur) for theirs, ours, blur in counts if theirs is not None]:
+            yield "counter_gap_percent", max(gaps)
 
 
 def _gap_percent(theirs: float, ours: float, blur: float) -> float:

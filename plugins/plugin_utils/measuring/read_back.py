@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from ...module_utils.cpulist import parse, render
-from ...module_utils.errors import present
-from ...module_utils.kv_cache import GIB
-from ...module_utils.placement import Rank, Server
-from ..engines.engine import CacheState
-from ..planning.plan import Deployment, HostPlan
-from . import server_track
+from ...module_utils.placement import Rank
+from ..engines.engine import Launch
+from ..planning.plan import Deployment
+from ..planning.units import Units
 
 _LEAST_CACHE_SHARE = 0.9  # blocks are whole, so a cache holds a little less than its bytes would
 
@@ -24,24 +22,25 @@ class Verdict:
     alive: bool = True
 
 
-def judge(plan: HostPlan, deployment: Deployment, servers: Mapping[str, Any]) -> Verdict:
-    found, reasons = {}, []
-    for index, server in enumerate(present(deployment.placement).servers):
+def judge(units: Units, processes: Mapping[str, Any], facts: Mapping[str, Mapping[str, str]]) -> Verdict:
+    """Both are by server. The facts are from its start, and the processes from now."""
+    deployment, found, reasons = units.deployment, {}, []
+    for index, launch in enumerate(units.launches()):
         name = f"server{index}"
-        if name not in servers:
+        if name not in processes:
             return Verdict({}, [f"{name} has stopped answering."], alive=False)
-        processes = servers[name]["processes"]
-        cache = plan.engine.cache_state(server_track.labels(servers[name]["metrics"], plan.engine, "cache_config"))
-        found[name] = {"processes": processes, "cache": asdict(cache)}
+        found[name] = {"processes": processes[name], "facts": facts[name]}
         faults = [
-            *_placement(server, processes, plan.settings.limits["remote_memory_percent"]),
-            *_cache(deployment, cache),
+            *_placement(launch, processes[name], deployment.settings.limits["remote_memory_percent"]),
+            *_cache(deployment, launch, facts[name]),
+            *_changes(deployment, facts[name]),
         ]
         reasons += [f"Read-back of {name}: {fault}." for fault in faults]
     return Verdict(found, reasons)
 
 
-def _placement(server: Server, processes: Sequence[Mapping[str, Any]], remote_limit_percent: float) -> Iterator[str]:
+def _placement(launch: Launch, processes: Sequence[Mapping[str, Any]], remote_limit_percent: float) -> Iterator[str]:
+    server = launch.server
     for process in processes:
         if outside := frozenset().union(*map(parse, process["threads"])) - server.cpus:
             yield f"{process['title']} may run on CPUs {render(outside)}, outside the server's {render(server.cpus)}"
@@ -50,7 +49,8 @@ def _placement(server: Server, processes: Sequence[Mapping[str, Any]], remote_li
         yield f"it has {len(workers)} worker processes where {len(server.ranks)} were planned"
         return
     for number, (rank, worker) in enumerate(zip(server.ranks, workers, strict=True)):
-        yield from (f"rank {number} {fault}" for fault in _rank(rank, worker, remote_limit_percent))
+        own = rank if launch.bind_threads else Rank(server.cpus, rank.node)
+        yield from (f"rank {number} {fault}" for fault in _rank(own, worker, remote_limit_percent))
 
 
 def _rank(rank: Rank, worker: Mapping[str, Any], remote_limit_percent: float) -> Iterator[str]:
@@ -66,12 +66,18 @@ def _rank(rank: Rank, worker: Mapping[str, Any], remote_limit_percent: float) ->
         yield f"has {percent:.0f}% of its memory on node {render(remote)}, and belongs on node {rank.node}"
 
 
-def _cache(deployment: Deployment, cache: CacheState) -> Iterator[str]:
-    if cache.tokens is None or cache.prefix_cache is None:
-        yield "its metrics do not give the cache's size and prefix setting"
+def _cache(deployment: Deployment, launch: Launch, facts: Mapping[str, str]) -> Iterator[str]:
+    if not {"cache_tokens", "prefix_cache"} <= facts.keys():
+        yield "it does not give its cache's size and prefix setting"
         return
-    if cache.prefix_cache != deployment.prefix_cache:
-        yield f"the prefix cache is {'on' if cache.prefix_cache else 'off'}, against the plan"
-    planned = deployment.kv_cache_gib * GIB // present(deployment.cache).bytes_per_token_per_worker
-    if cache.tokens < planned * _LEAST_CACHE_SHARE:
-        yield f"the KV cache holds {cache.tokens:,} tokens, where {deployment.kv_cache_gib} GiB should hold {planned:,}"
+    if (facts["prefix_cache"] == "on") != launch.prefix_cache:
+        yield f"the prefix cache is {facts['prefix_cache']}, against the plan"
+    tokens, planned = int(facts["cache_tokens"]), deployment.engine.cache_tokens(launch)
+    if tokens < planned * _LEAST_CACHE_SHARE:
+        yield f"the KV cache holds {tokens:,} tokens, and should hold {planned:,}"
+
+
+def _changes(deployment: Deployment, facts: Mapping[str, str]) -> Iterator[str]:
+    for name, wanted in deployment.proof:
+        if wanted not in (found := facts.get(name, "nothing"), *found.split()):
+            yield f"the change did not take effect: {name} should show {wanted}, and shows {found[:200]}"

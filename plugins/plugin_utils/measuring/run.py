@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import datetime, timezone
+from functools import partial
 from typing import Any
 
 from ...module_utils import locks
@@ -17,6 +18,8 @@ from ..planning.units import Units
 from ..results import differences
 from ..results.ledger import Ledger
 from ..results.records import FORMAT, HostRecord, PointRecord, RunRecord
+from ..tuning.tuner import Tuner
+from .archive import Archive, gather_history, open_archive
 from .bench import Bench
 from .fleet import side_by_side
 from .link import Link
@@ -36,12 +39,18 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
     plan.folder.mkdir(parents=True, exist_ok=True)
     if (lock := locks.try_lock(plan.folder)) is None:
         raise Refusal(f"Another playbook is writing to {plan.folder}. Set another cpubench_run_id.")
-    ledger = Ledger(plan.folder)
+    archive = open_archive(plan, connect)
+    ledger = Ledger(plan.folder, lambda: _copy(archive, plan, say))
+    if archive:
+        archive.restore(plan.folder)
     run, done = _begin(ledger, RunRecord(FORMAT, plan.folder.name, plan.question, _now(), hosts, failures))
     if run.finished:
         say(f"{plan.folder} is complete, so nothing is measured. Set another cpubench_run_id for a new run.")
         return
+    gather_history(plan, archive)
     ledger.write_run(run)
+    if archive:
+        archive.save(plan.folder)  # an archive that cannot be written is refused now, and not after the night
     benches = {
         name: Bench(plan, each, Links(connect(each.host), connect(each.loadgen)), ledger, done, say)
         for name, each in ready.items()
@@ -49,13 +58,26 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
 
     def work(name: str) -> None:
         try:
-            benches[name].answer()
+            if plan.question == "tune":
+                Tuner(plan, ready[name], benches[name], partial(ledger.write_tuning, name)).tune()
+            else:
+                benches[name].answer()
         finally:
             benches[name].stop()
 
     stopped = side_by_side(ready, work, lambda name: benches[name].close(), say)
     ledger.write_run(replace(run, finished=_now(), failures=failures | {name: [why] for name, why in stopped.items()}))
+    if archive:
+        archive.save(plan.folder)
     os.close(lock)
+
+
+def _copy(archive: Archive | None, plan: Plan, say: Callable[[str], None]) -> None:
+    try:
+        if archive:
+            archive.save(plan.folder)
+    except Refusal as refusal:
+        say(f"{refusal} The next point will try again.")
 
 
 def _now() -> str:
@@ -123,6 +145,8 @@ def _software(plan: HostPlan, installed: Installed) -> dict[str, str]:
             found[f"model {model.name}"] = (
                 model.revision or f"files {digest(sorted(model.sizes.items()), model.config)}"
             )
+    if plan.quality_text:
+        found["quality text"] = digest(plan.quality_text)
     for workload in {point.load.workload for point in plan.points}:
         if workload.dataset and workload.dataset.digest:
             found[f"data set {workload.dataset.name}"] = workload.dataset.digest
@@ -130,7 +154,11 @@ def _software(plan: HostPlan, installed: Installed) -> dict[str, str]:
 
 
 def _deployment_record(run: Plan, plan: HostPlan, deployment: Deployment) -> dict[str, Any]:
-    record: dict[str, Any] = {"model": deployment.name, "loadgen_cpus": sorted(deployment.loadgen_cpus)}
+    record: dict[str, Any] = {
+        "model": deployment.name,
+        "engine": deployment.engine_name,
+        "loadgen_cpus": sorted(deployment.loadgen_cpus),
+    }
     if deployment.placement and deployment.cache:
         record |= {
             "placement": deployment.placement.to_facts(),

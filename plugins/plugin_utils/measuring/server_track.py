@@ -2,39 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 from ...module_utils.jobs import Scrape
-from ..engines.engine import Engine
+from ..engines import METRICS
 from ..results.records import ServerTrack
 
 
-def _samples(page: str, engine: Engine) -> Iterator[tuple[str, Any]]:
+def _values(page: str) -> dict[str, float]:
     from prometheus_client.parser import text_string_to_metric_families
 
-    ours = {theirs: name for name, theirs in engine.metrics.items()}
-    wanted = "".join(f"{line}\n" for line in page.splitlines() if line.startswith(tuple(ours)))
-    for family in text_string_to_metric_families(wanted):
-        yield from ((ours[sample.name], sample) for sample in family.samples if sample.name in ours)
-
-
-def labels(page: str, engine: Engine, metric: str) -> dict[str, str]:
-    return next((dict(sample.labels) for name, sample in _samples(page, engine) if name == metric), {})
-
-
-def _values(page: str, engine: Engine) -> dict[str, float]:
     values: dict[str, float] = {}
-    for name, sample in _samples(page, engine):
-        values[name] = values.get(name, 0) + sample.value
+    for family in text_string_to_metric_families(page):
+        for sample in family.samples:
+            for name in (ours for ours, theirs in METRICS if theirs == sample.name):
+                values[name] = values.get(name, 0) + sample.value
     return values
 
 
-def reduce(scrapes: Sequence[Scrape], engine: Engine, opened: float) -> ServerTrack | None:
+def reduce(scrapes: Sequence[Scrape], opened: float) -> ServerTrack | None:
     if len(scrapes) < 2:
         return None
-    rounds = [[_values(page, engine) for page in scrape.pages] for scrape in scrapes]
+    rounds = [[_values(page) for page in scrape.pages] for scrape in scrapes]
 
     def rises(name: str) -> list[float]:
         pairs = list(zip(rounds[0], rounds[-1], strict=True))
@@ -65,6 +56,7 @@ def reduce(scrapes: Sequence[Scrape], engine: Engine, opened: float) -> ServerTr
         return float(combine(known)) if known else None
 
     tokens = rise("output_tokens")
+    shares = rises("output_tokens") or rises("finished_tokens")
     running, waiting, cache = gauge("running"), gauge("waiting"), gauge("kv_cache_share", max, 100)
     return ServerTrack(
         output_tokens_per_s=None if tokens is None else tokens / (scrapes[-1].time - scrapes[0].time),
@@ -78,9 +70,10 @@ def reduce(scrapes: Sequence[Scrape], engine: Engine, opened: float) -> ServerTr
         kv_cache_percent_max=over_time(cache, max),
         preemptions=rise("preemptions"),
         prefix_hit_percent=ratio("prefix_hits", "prefix_queries", 100),
-        replica_share_percent=[100 * each / tokens for each in rises("output_tokens")] if tokens else [],
+        replica_share_percent=[100 * each / sum(shares) for each in shares] if sum(shares) else [],
         output_tokens=tokens,
         first_tokens=rise("ttft_s_count"),
+        finished_tokens=rise("finished_tokens"),
         timeline={
             "t_s": [scrape.time - opened for scrape in scrapes],
             "running": running,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import time
 from collections.abc import Callable
 from typing import Any
 
 from ...module_utils.errors import Refusal, present
-from ...module_utils.jobs import API_KEY
+from ...module_utils.jobs import BANDWIDTH
 from ..planning import installs
 from ..planning.units import BALANCER_CONFIG, Units
 from . import read_back
@@ -20,7 +21,8 @@ KEY_FILE = "api_key"
 
 class Servers:
     def __init__(self, units: Units, link: Link) -> None:
-        self._units, self._plan = units, units.plan
+        self._units, self._plan, self._engine = units, units.plan, units.deployment.engine
+        self.facts: dict[str, dict[str, str]] = {}
         self.session = Session(link, units.plan.host, units.server_folder, units.placement.housekeeping_cpus)
         self.key = (units.plan.settings.api_key or secrets.token_urlsafe(32)) if units.keyed else None
         ports = units.plan.server_ports(units.placement)
@@ -30,25 +32,24 @@ class Servers:
     def start(self, to_stay: bool = False) -> None:
         """A server that is to stay has no lease and no sampler, and leaves its key in its private folder."""
         units = self._units
-        specs = [unit.spec({API_KEY: self.key} if self.key else {}) for unit in units.servers()]
+        specs = [unit.spec({self._engine.key_variable: self.key} if self.key else {}) for unit in units.servers()]
         files = {KEY_FILE: self.key.encode()} if to_stay and self.key else {}
         if len(self.urls) > 1:
             specs.append(units.balancer().spec({}))
             files[BALANCER_CONFIG] = units.balancer_config().encode()
         if not to_stay:
             specs.append(units.sampler().spec({}))
-        shared = self._plan.shares_cpus(units.deployment)
-        self.session.start(specs, files, units.placement.server_cpus, shared, None if to_stay else LEASE_S)
+        self._start(specs, files, None if to_stay else LEASE_S)
 
     def await_ready(self, meanwhile: Callable[[], None] = lambda: None) -> None:
         timeout_s = self._plan.settings.startup_timeout_s
         deadline = time.monotonic() + timeout_s
-        urls = [url + self._plan.engine.ready_path for url in {*self.urls.values(), self.front_url}]
+        urls = [url + self._engine.ready_path for url in {*self.urls.values(), self.front_url}]
         wait_s = 10.0  # short at first, so that `meanwhile` notices early if the driver has failed
         while not (health := self.session.call("servers.await_ready", urls=urls, wait_s=min(wait_s, timeout_s)))[
             "done"
         ]:
-            if problem := trouble(health, self._plan.engine.advice):
+            if problem := trouble(health, self._engine.advice):
                 raise Refusal(f"While starting, {problem}")
             if time.monotonic() > deadline:
                 raise Refusal(
@@ -56,23 +57,56 @@ class Servers:
                 )
             meanwhile()
             wait_s = min(POLL_S, wait_s + 10)
-        body = {"model": self._units.deployment.name, "prompt": "Hello", "max_tokens": 4}
-        for url in self.urls.values():
-            self.session.call("servers.warm_up", url=f"{url}/v1/completions", key=self.key, body=body)
+        for name, url in self.urls.items():
+            self.facts[name] = self._describe(name, url)
             meanwhile()
 
+    def bandwidth_gb_per_s(self) -> float:
+        """Before the servers start, on their cores and under their locks."""
+        self._start([self._units.bandwidth().spec({})], {}, LEASE_S)
+        while not (state := self.session.call("await_file", name=BANDWIDTH, wait_s=POLL_S, files={}))["done"]:
+            if problem := trouble(state):
+                raise Refusal(f"While measuring memory bandwidth, {problem}")
+        return float(state["content"])
+
+    @property
+    def remarks(self) -> list[str]:
+        return self._engine.remarks(self.facts.get("server0", {}), self._plan.host.topology.isa)
+
     def trouble(self) -> str | None:
-        return trouble(self.session.call("health"), self._plan.engine.advice)
+        return trouble(self.session.call("health"), self._engine.advice)
 
     def read_back(self) -> read_back.Verdict:
         model = present(self._units.deployment.model)
         found: dict[str, Any] = self.session.call(
             "servers.read_back",
-            metrics_urls={name: f"{url}/metrics" for name, url in self.urls.items()},
-            key=self.key,
-            worker=self._plan.engine.worker_title,
+            ready_urls={name: url + self._engine.ready_path for name, url in self.urls.items()},
+            worker=self._engine.worker_title,
             weights=list(model.mounts) or [installs.model_path(self._plan.host, model)],
         )
-        if problem := trouble(found, self._plan.engine.advice):
+        if problem := trouble(found, self._engine.advice):
             return read_back.Verdict({}, [problem], alive=False)
-        return read_back.judge(self._plan, self._units.deployment, found["servers"])
+        return read_back.judge(self._units, found["servers"], self.facts)
+
+    def _start(self, specs: list[dict[str, Any]], files: dict[str, bytes], lease_s: float | None) -> None:
+        shared = self._plan.shares_cpus(self._units.deployment)
+        self.session.start(specs, files, self._units.placement.server_cpus, shared, lease_s)
+
+    def _describe(self, name: str, url: str) -> dict[str, str]:
+        deployment, engine = self._units.deployment, self._engine
+        said = self.session.call(
+            "servers.describe",
+            name=name,
+            url=url,
+            key=self.key,
+            body={"model": deployment.name, "prompt": "Hello, how are you today?", "max_tokens": 4},
+            paths=engine.fact_paths,
+            variables=list(deployment.settings.server_env),
+        )
+        libraries = " ".join(each for each in said["libraries"] if re.search(engine.libraries, each))
+        return {
+            **said["environment"],
+            "arguments": said["arguments"],
+            "libraries": libraries,
+            **engine.facts(said["pages"], said["log"]),
+        }

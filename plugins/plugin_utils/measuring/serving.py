@@ -35,6 +35,8 @@ def serve(
         except Refusal:
             stop(name)
             raise
+        for remark in servers.remarks:
+            say(f"[{name}] {remark}")
         key = f"; its key is in {servers.session.folder}/{KEY_FILE}" if servers.key else ""
         say(f"[{name}] Serving at {servers.front_url}/v1, with its placement verified{key}. teardown.yml stops it.")
 

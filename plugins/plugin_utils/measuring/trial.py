@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from ...module_utils import jobs, model_files, precision
-from ...module_utils.errors import Refusal
+from ...module_utils.errors import Refusal, present
 from ..planning.plan import LOOPBACK, Point, slug
 from ..planning.units import Units
 from ..results.ledger import Ledger
 from ..results.records import PointRecord
-from . import guards, server_track, system_track
+from . import ceiling, guards, server_track, system_track
 from .driver import Driver
 from .link import HostLost, Link
 from .read_back import Verdict
@@ -42,16 +42,20 @@ class Trial:
         self._driver = Driver(units, links.loadgen)
         self._link: dict[str, float] | None = None
         self._verdict = Verdict({}, [])
+        self._bandwidth_gb_per_s = 0.0
         self._name = slug(self._plan.host.name, time.strftime("%Y%m%d-%H%M%S"), time.monotonic_ns() % 1000)
         self.usable = True
 
-    def start(self) -> None:
+    def start(self, bandwidths: dict[frozenset[int], float]) -> None:
+        """`bandwidths` keeps what has been measured on this host, by the cores that read."""
         servers = self._servers
         if servers:
+            if (cpus := self._units.placement.worker_cpus) not in bandwidths:
+                bandwidths[cpus] = servers.bandwidth_gb_per_s()
+            self._bandwidth_gb_per_s = bandwidths[cpus]
             self._link = self._reach(servers) if self._plan.address != LOOPBACK else None
             servers.start()
-        workloads = (point.load.workload for point in self._plan.points if point.deployment is self._deployment)
-        self._driver.start(servers, workloads, self._tokenizer())  # its imports overlap the server's start
+        self._driver.start(servers, self._tokenizer())  # its imports overlap the server's start
         if servers:
             servers.await_ready(self._driver.check)
         self._driver.await_ready(lambda progress: not (servers and servers.trouble()))
@@ -64,7 +68,7 @@ class Trial:
         record = replace(blank, link=self._link, read_back=before.found or None)
         if before.reasons:  # no use spending a window on it
             self.usable = before.alive
-            return replace(record, reasons=before.reasons)
+            return replace(record, reasons=before.reasons, abandoned=self._deployment.may_crash)
         deadline = time.monotonic() + point.load.window.total_s + point.load.window.longest_warmup_s + _OVERDUE_S
 
         def carry_on(progress: Any) -> bool:
@@ -76,11 +80,25 @@ class Trial:
         if ran is None or not after.alive:
             self.usable = False
             reasons = after.reasons or ["GuideLLM hung: the point did not end when it was due."]
-            return replace(record, reasons=reasons, abandoned=point.load.may_fail and not after.alive)
+            return replace(
+                record,
+                reasons=reasons,
+                abandoned=(point.load.may_fail or self._deployment.may_crash) and not after.alive,
+            )
         outcome, requests = ran
         self.usable = not (self._servers and (outcome.aborted or guards.is_hung(outcome)))
         self._ledger.write_raw(f"{record.id}.requests.jsonl.gz", requests)
         return self._judged(replace(record, reasons=after.reasons), outcome)
+
+    def score(self, context_tokens: int) -> list[float | None]:
+        servers = present(self._servers)
+        if self._verdict.reasons:
+            raise Refusal(*self._verdict.reasons)
+        url, extras = f"{servers.urls['server0']}/v1/completions", self._deployment.engine.scoring_extras
+        job = jobs.Scoring(url, self._plan.quality_text, context_tokens, extras)
+        if (found := self._driver.score(job, lambda progress: not servers.trouble())) is None:
+            raise Refusal(f"While scoring, {servers.trouble()}")
+        return found
 
     def stop(self) -> None:
         sessions = [each.session for each in (self._driver, self._servers) if each]
@@ -101,9 +119,11 @@ class Trial:
             system = system_track.reduce(samples, placement, self._plan.host.whole_cores(placement.server_cpus), opened)
         telemetry = {"system": samples, "server": [vars(scrape) for scrape in outcome.scrapes]}
         self._ledger.write_raw(f"{record.id}.telemetry.json.gz", gzip.compress(json.dumps(telemetry).encode()))
-        server = server_track.reduce(outcome.scrapes, self._plan.engine, outcome.opened)
+        server = server_track.reduce(outcome.scrapes, outcome.opened)
         isolated = record.configuration.isolation != "none"
-        evidence = guards.Evidence(record.load, outcome, server, system, self._deployment.cores or 0, isolated)
+        evidence = guards.Evidence(
+            record.load, outcome, server, system, self._deployment.cores or 0, isolated, self._deployment.may_crash
+        )
         measured = guards.measured(evidence, self._plan.settings.limits)
         faults = [*record.reasons, *guards.reasons(evidence, measured)]
         abandoned = guards.why_abandoned(evidence, faults)
@@ -113,6 +133,7 @@ class Trial:
             abandoned=bool(abandoned),
             precision_percent=precision.claimed(record.load, outcome.half_widths_percent),
             notes=list(guards.notes(evidence)),
+            remarks=self._servers.remarks if self._servers else [],
             opened=outcome.opened,
             warmup_s=outcome.opened - outcome.started,
             measure_s=outcome.closed - outcome.opened,
@@ -122,6 +143,7 @@ class Trial:
             client_timeline=outcome.timeline,
             server=server,
             system=system,
+            ceiling=ceiling.of(self._deployment, outcome.client, self._bandwidth_gb_per_s) if placement else None,
         )
 
     def _reach(self, servers: Servers) -> dict[str, float]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping, Sequence
 
-from ...module_utils import cpulist, model_files
+from ...module_utils import cpulist
 from ...module_utils.errors import present
 from ...module_utils.kv_cache import HEADROOM
 from ...module_utils.load import Load
@@ -24,13 +25,26 @@ def of_settings(settings: Settings, question: str) -> Iterator[str]:
         yield "cpubench_model names two revisions of one model. Measure them in two runs, and use compare.yml."
     if not settings.concurrency and not (settings.rate and question == "realistic"):
         yield "cpubench_concurrency is empty."
-    if question == "serve" and (settings.endpoint or len(settings.model) > 1 or len(settings.server_cores) > 1):
+    if question == "serve" and (
+        settings.endpoint or max(len(settings.model), len(settings.engine), len(settings.server_cores)) > 1
+    ):
         yield (
-            "serve.yml starts one server: give one cpubench_model, at most one cpubench_server_cores, and no endpoint."
+            "serve.yml starts one server: give one model, one engine, at most one cpubench_server_cores, "
+            "and no endpoint."
         )
+    if question == "tune" and settings.endpoint:
+        yield "tune.yml starts servers of its own, so cpubench_endpoint must not be set."
     if settings.server_address in ("0.0.0.0", "::"):
         yield "cpubench_server_address must be one address of the host, which the load generator can call."
-    planned = ENGINES[settings.engine].planned
+    if not settings.engine:
+        yield "cpubench_engine is empty."
+    for engine in settings.engine:
+        yield from _unplanned(settings.for_engine(engine), ENGINES[engine].planned)
+    if settings.ca_file and not os.path.isfile(settings.ca_file):
+        yield f"cpubench_ca_file is {settings.ca_file}, which is not a file on the controller."
+
+
+def _unplanned(settings: Settings, planned: Mapping[str, str]) -> Iterator[str]:
     flags = [argument.partition("=")[0].replace("_", "-") for argument in settings.server_args]
     for variable, names in (("cpubench_server_args", flags), ("cpubench_server_env", list(settings.server_env))):
         yield from (
@@ -38,40 +52,62 @@ def of_settings(settings: Settings, question: str) -> Iterator[str]:
         )
 
 
-def of_model(model: Model) -> Iterator[str]:
-    if not model_files.weight_files(model.sizes):
-        yield f"{model.name} holds no weights (*.safetensors or pytorch_model*.bin). Check cpubench_model."
+def of_candidates(deployments: Sequence[Deployment]) -> Iterator[str]:
+    first = deployments[0]
+    if len(first.workloads) > 1:
+        yield "tune.yml finds the best settings for one workload. Name one in cpubench_workloads."
+    if len(deployments) > 1 and present(first.weights).quantised:
+        yield (
+            f"Candidates are scored against the first model, and {first.name} is quantised. List the BF16 model first."
+        )
 
 
-def of_cache(sizer: sizing.Sizer, loads: list[Load]) -> Iterator[str]:
+def of_cache(sizer: sizing.Sizer, model: Model, loads: list[Load]) -> Iterator[str]:
     given = sizer.settings.kv_cache_gib
     least_gib = max(sizer.size(load.workload, 1).needed_gib for load in loads) / HEADROOM
     if given and given < least_gib:
-        yield f"cpubench_kv_cache_gib is {given}, and one request to {sizer.model.name} needs {least_gib:.2f} GiB."
+        yield f"cpubench_kv_cache_gib is {given}, and one request to {model.name} needs {least_gib:.2f} GiB."
 
 
 def of_plan(plan: HostPlan) -> Iterator[str]:
-    host = plan.host
-    if not plan.settings.endpoint and (
-        problem := plan.engine.cpu_problem(host.info["architecture"], host.topology.isa)
-    ):
-        yield problem
     for deployment in plan.deployments:
         if placement := deployment.placement:
+            yield from _engine(plan.host, deployment, placement)
             yield from _memory(plan, deployment, placement)
             yield from _server_host(plan, placement)
             yield from _locked(plan.loadgen, deployment.loadgen_cpus)
+    yield from _unread(plan)
     for target, needs in installs.of_plan(plan):
         yield from _installable(target, needs)
 
 
+def _engine(host: Host, deployment: Deployment, placement: Placement) -> Iterator[str]:
+    engine = deployment.engine
+    if problem := engine.cpu_problem(host.info["architecture"], host.topology.isa):
+        yield problem
+    if engine.most_running and deployment.most_running > engine.most_running:
+        yield (
+            f"{deployment.engine_name} runs at most {engine.most_running} requests at once, and each server would get "
+            f"{deployment.most_running}. Lower cpubench_concurrency, or add replicas."
+        )
+    if not deployment.settings.bind_threads and len(placement.servers[0].ranks) > 1:
+        yield "Without cpubench_bind_threads, ranks would run on each other's cores. Set it, or change cpubench_layout."
+
+
+def _unread(plan: HostPlan) -> Iterator[str]:
+    served = {each.engine_name for each in plan.deployments}
+    for name in plan.settings.engine if served and not plan.settings.endpoint else ():
+        if name not in served:
+            yield f"No model in cpubench_model has weights for {name}, which reads {ENGINES[name].weight_files}."
+
+
 def _memory(plan: HostPlan, deployment: Deployment, placement: Placement) -> Iterator[str]:
-    weights = sizing.weights_gib_per_rank(present(deployment.model), placement, plan.settings.dtype)
+    weights = sizing.weights_gib_per_rank(present(deployment.weights), placement)
     lower = "cpubench_kv_cache_gib" if plan.settings.kv_cache_gib else "cpubench_concurrency"
     cores = plan.host.topology.cores
     sockets = {core.socket for core in cores if placement.isolation == "node" or core.cpus & placement.server_cpus}
     has_nodes_to_spare = len(placement.servers[0].nodes) < len({core.node for core in cores if core.socket in sockets})
-    spread = ", or use cpubench_layout: tensor_parallel" if has_nodes_to_spare else ""
+    spread = ", or use cpubench_layout: tensor_parallel" if has_nodes_to_spare and deployment.engine.shards else ""
     for pool in sizing.pools(plan.host.topology, placement):
         parts = [pool.ranks * gib for gib in (weights, deployment.kv_cache_gib, sizing.PROCESS_GIB)]
         if sum(parts) > pool.free_gib:

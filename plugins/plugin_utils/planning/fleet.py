@@ -12,8 +12,9 @@ from ...module_utils.errors import Refusal
 from ...module_utils.topology import Topology
 from . import convert, pairing
 from .plan import Host, HostPlan, Plan
-from .planner import Planner, Sources
-from .settings import Settings
+from .planner import Planner
+from .settings import SEARCHES, Settings
+from .sources import Sources
 
 MOST_HOSTS = 500
 
@@ -36,6 +37,12 @@ def run_folder(settings: Settings, run_id: str) -> Path:
     return Path(convert.local_path(settings.results_dir)) / run_id
 
 
+def find_run(settings: Settings, name: str) -> Path:
+    """By its folder, or by its id."""
+    path = Path(convert.local_path(name))
+    return path if path.is_dir() or "/" in name else run_folder(settings, name)
+
+
 def plan_fleet(
     question: str,
     duts: Sequence[str],
@@ -52,7 +59,7 @@ def plan_fleet(
         question = next(
             (Settings.parse(probed[name].given)[0] for name in duts if name in probed), Settings()
         ).preflight
-    defaults = {"window": "adaptive"} if question == "capacity" else {}
+    defaults = {"window": "adaptive"} if question in SEARCHES else {}
     fixed = {"repeats": 1} if question == "capacity" else {}
     hosts = {
         name: Host(
@@ -84,4 +91,12 @@ def plan_fleet(
     settings = next((hosts[name].settings for name in duts if name in hosts), Settings())
     run_id = settings.run_id or ("serve" if question == "serve" else time.strftime("%Y%m%d-%H%M%S"))
     datasets = {file.digest: file.content for file in sources.files.values()}
-    return Plan(question, run_folder(settings, run_id), bundle, plans, problems, datasets)
+    keeper = _archive_host(settings, plans) if settings.archive_dir and plans else None
+    return Plan(question, run_folder(settings, run_id), bundle, plans, problems, datasets, settings, keeper)
+
+
+def _archive_host(settings: Settings, plans: Mapping[str, HostPlan]) -> Host:
+    hosts = {host.name: host for plan in plans.values() for host in (plan.loadgen, plan.host)}
+    if (name := settings.archive_host or next(iter(hosts))) not in hosts:
+        raise Refusal(f"cpubench_archive_host is {name}, and must be a host that takes part: {', '.join(hosts)}.")
+    return hosts[name]

@@ -5,27 +5,32 @@ Paths follow from content, so they are known in advance.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils.errors import present
+from ..engines import ENGINES
 from .models import Model
 from .plan import Host, HostPlan, digest
+from .settings import Settings
 
 GUIDELLM_VERSION = "0.8.1"
 _GUIDELLM_IMAGE = f"ghcr.io/vllm-project/guidellm:v{GUIDELLM_VERSION}"
 _GUIDELLM_PACKAGES = ("torch==2.13.0", f"guidellm=={GUIDELLM_VERSION}")
 _BALANCER_IMAGE = "docker.io/library/haproxy:3.2"
-_TOOLS = ("psutil>=5.9", "huggingface-hub>=0.30")
-_SOFTWARE_MIB = {"tools": 100, "server": 4096, "balancer": 200, "guidellm": 2048}
+_TOOLS = ("psutil>=5.9", "huggingface-hub>=0.30", "numpy>=1.23")
+_SOFTWARE_MIB = {"tools": 200, "balancer": 200, "guidellm": 2048}
+_ENGINE_MIB = 4096
 
-Software = dict[str, Any]  # the arguments of the software module
+Software = dict[str, Any]  # an entry of the install module's `software`
 
 
 @dataclass
 class Needs:
     roles: dict[str, Software] = field(default_factory=dict)
-    models: dict[str, Model] = field(default_factory=dict)  # by the folder that each goes in
+    models: dict[str, tuple[Model, list[str]]] = field(default_factory=dict)  # with its files, by their folder
 
     @property
     def software(self) -> list[Software]:
@@ -35,7 +40,7 @@ class Needs:
         """The disk that is still needed in each place."""
         home, installed = host.info["home"], host.info["installed"]
         weights = (
-            model.sizes[name] for path, model in self.models.items() if path not in installed for name in model.files
+            model.sizes[name] for path, (model, files) in self.models.items() if path not in installed for name in files
         )
         needed = {home: 256 + sum(weights) // 2**20}
         for role, each in self.roles.items():
@@ -45,7 +50,7 @@ class Needs:
                 lacking = not any(each["image"].endswith(name.removesuffix(":latest")) for name in pulled)
             else:
                 place, lacking = home, bool(each.get("packages")) and each["venv"] not in installed
-            needed[place] = needed.get(place, 0) + (_SOFTWARE_MIB[role] if lacking else 0)
+            needed[place] = needed.get(place, 0) + (_SOFTWARE_MIB.get(role, _ENGINE_MIB) if lacking else 0)
         return needed
 
 
@@ -58,14 +63,18 @@ def tools(host: Host) -> Software:
     return _venv(host, "tools", host.info["python"], _TOOLS)
 
 
-def server(plan: HostPlan) -> Software:
-    host, settings = plan.host, plan.settings
+def server(plan: HostPlan, settings: Settings) -> Software:
+    """For the settings of one engine."""
+    host, [name] = plan.host, settings.engine
     if plan.runtime != "native":
-        return {"runtime": plan.runtime, "image": settings.image or plan.engine.image(host.info["architecture"])}
+        return {"runtime": plan.runtime, "image": settings.image or ENGINES[name].image(host.info["architecture"])}
     if settings.native_venv:
         return {"venv": settings.native_venv}
-    packages = settings.native_packages or plan.engine.native_packages(host.info["architecture"])
-    return _venv(host, settings.engine, host.info["native_python"], packages, settings.native_remove)
+    return _venv(host, name, host.info["native_python"], native_packages(host, settings), settings.native_remove)
+
+
+def native_packages(host: Host, settings: Settings) -> list[str]:
+    return settings.native_packages or ENGINES[settings.engine[0]].native_packages(host.info["architecture"])
 
 
 def balancer(plan: HostPlan) -> Software:
@@ -84,7 +93,7 @@ def guidellm(plan: HostPlan) -> Software:
 def model_path(host: Host, model: Model) -> str:
     if model.revision is None:
         return model.folder
-    return f"{host.info['home']}/models/{model.name.replace('/', '--')}--{model.revision[:12]}"
+    return f"{host.info['home']}/models/{re.sub('[/:]', '--', model.name)}--{model.revision[:12]}"
 
 
 def bundle_path(host: Host, bundle_name: str) -> str:
@@ -92,15 +101,7 @@ def bundle_path(host: Host, bundle_name: str) -> str:
 
 
 def of_plan(plan: HostPlan) -> Iterator[tuple[Host, Needs]]:
-    own = Needs()
-    if plan.runtime:
-        own.roles = {"tools": tools(plan.host), "server": server(plan)}
-        served = [each for each in plan.deployments if each.model and each.placement]
-        own.models = {
-            model_path(plan.host, each.model): each.model for each in served if each.model and each.model.revision
-        }
-        if plan.runtime != "native" and any(each.placement and len(each.placement.servers) > 1 for each in served):
-            own.roles["balancer"] = balancer(plan)
+    own = _to_serve(plan) if plan.runtime else Needs()
     if plan.loadgen_runtime and plan.loadgen is plan.host:
         own.roles["guidellm"] = guidellm(plan)
     elif plan.loadgen_runtime:
@@ -108,18 +109,34 @@ def of_plan(plan: HostPlan) -> Iterator[tuple[Host, Needs]]:
     yield plan.host, own
 
 
-def for_roles(plans: Iterable[HostPlan], bundle_name: str) -> dict[str, dict[str, Any]]:
-    """For each host, the inputs of the agent, server and guidellm roles."""
+def _to_serve(plan: HostPlan) -> Needs:
+    needs = Needs({"tools": tools(plan.host)})
+    for each in plan.deployments:
+        model, role = present(each.model), "server" if each.engine_name == plan.settings.engine[0] else each.engine_name
+        needs.roles[role] = server(plan, each.settings)
+        if model.revision:
+            path = model_path(plan.host, model)
+            others = needs.models[path][1] if path in needs.models else []  # one repository can serve two engines
+            needs.models[path] = model, list(dict.fromkeys([*others, *model.files(present(each.weights))]))
+        if plan.runtime != "native" and len(present(each.placement).servers) > 1:
+            needs.roles["balancer"] = balancer(plan)
+    # If what only a knob needs cannot be had, that knob's trial says so, and the others go on.
+    optional = {label: server(plan, settings) for label, settings in plan.add_ons.items()}
+    if plan.replan and plan.runtime != "native" and "balancer" not in needs.roles:
+        optional["balancer"] = balancer(plan)
+    needs.roles |= {role: {**each, "optional": True} for role, each in optional.items()}
+    return needs
+
+
+def for_role(plans: Iterable[HostPlan], bundle_name: str) -> dict[str, dict[str, Any]]:
+    """For each host, the inputs of the install role."""
     inputs: dict[str, dict[str, Any]] = {}
     for host, needs in (pair for plan in plans for pair in of_plan(plan)):
-        empty: dict[str, Any] = {name: [] for name in ("tools", "server", "guidellm", "models")}
-        entry = inputs.setdefault(host.name, {"bundle": bundle_path(host, bundle_name), **empty})
-        for role, each in needs.roles.items():
-            listed = entry["server" if role == "balancer" else role]
-            listed += [] if each in listed else [each]
+        entry = inputs.setdefault(host.name, {"bundle": bundle_path(host, bundle_name), "software": [], "models": []})
+        entry["software"] += [each for each in needs.software if each not in entry["software"]]
         python = f"{tools(host)['venv']}/bin/python"
         entry["models"] += [
-            {"repo": model.name, "revision": model.revision, "files": model.files, "dest": path, "python": python}
-            for path, model in needs.models.items()
+            {"repo": model.repo, "revision": model.revision, "files": files, "dest": path, "python": python}
+            for path, (model, files) in needs.models.items()
         ]
     return inputs

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import ceil
 from pathlib import Path
 from typing import Any
 
 from ...module_utils.errors import Refusal
 from ...module_utils.kv_cache import CacheSize
-from ...module_utils.load import Load
+from ...module_utils.load import Load, Workload
 from ...module_utils.placement import Placement
 from ...module_utils.topology import Topology, cpus_of
 from ..engines import ENGINES
-from ..engines.engine import Engine
+from ..engines.engine import Engine, Weights
+from ..engines.knob import Proof
 from .models import Model
 from .settings import Settings
 
 LOOPBACK = "127.0.0.1"
+DEFAULTS = "defaults"
+CONFIRMING = " (confirming)"
 _START_S = 90  # a guess at a server's start, until one has been timed
 _ADAPTIVE_S = 90  # guesses too
 _SEARCH_LEVELS = 6
@@ -68,19 +72,43 @@ class Deployment:
     """One way of serving a model. An endpoint has no placement, and nothing is known of its cache."""
 
     name: str
-    model: Model | None
+    settings: Settings  # with one engine, and what belongs to it
     tokenizer: Model
     loadgen_cpus: frozenset[int]
+    workloads: tuple[Workload, ...]
+    model: Model | None = None
+    weights: Weights | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
     placement: Placement | None = None
     cache: CacheSize | None = None
     kv_cache_gib: int = 0
     max_tokens: int = 0
     prefix_cache: bool | None = None
     most_running: int = 0  # requests at once on each server
+    variant: str | None = None  # what the tuner has changed
+    proof: Proof = ()  # that those changes took effect
 
     @property
     def cores(self) -> int | None:
         return len(self.placement.server_cpus) if self.placement else None
+
+    @property
+    def engine_name(self) -> str:
+        return self.settings.engine[0]
+
+    @property
+    def engine(self) -> Engine:
+        return ENGINES[self.engine_name]
+
+    @property
+    def may_crash(self) -> bool:
+        return self.variant is not None and self.variant.removesuffix(CONFIRMING) != DEFAULTS
+
+    def running_for(self, load: Load) -> int:
+        """The requests that each server is started with room for."""
+        if self.placement and load.concurrency and self.engine.starts_for_each_level:
+            return ceil(load.concurrency / len(self.placement.servers))
+        return self.most_running
 
 
 @dataclass(frozen=True)
@@ -88,6 +116,12 @@ class Point:
     deployment: Deployment
     load: Load
     repeat: int
+
+    @property
+    def server(self) -> tuple[Deployment, int, int]:
+        """Points that agree in this can be measured on one start."""
+        deployment = self.deployment
+        return deployment, deployment.running_for(self.load), self.repeat if deployment.placement else 0
 
     def id(self, host: str) -> str:
         deployment, load = self.deployment, self.load
@@ -99,7 +133,8 @@ class Point:
             f"{deployment.cores}cores" if deployment.cores else "endpoint",
             f"phase{load.workload.phase}",
         )
-        return slug(*parts, load.workload.name, cache, level, f"pass{self.repeat}", digest(deployment.name)[:4])
+        unnamed = (deployment.name, deployment.engine_name, deployment.variant)
+        return slug(*parts, load.workload.name, cache, level, f"pass{self.repeat}", digest(*unnamed)[:8])
 
 
 @dataclass(frozen=True)
@@ -114,14 +149,14 @@ class HostPlan:
     points: tuple[Point, ...]
     skipped: tuple[str, ...]
     advice: tuple[str, ...]
+    # For the tuner: the settings of knobs that need software of their own, and a way to plan any others.
+    add_ons: Mapping[str, Settings] = field(default_factory=dict)
+    replan: Callable[[Settings], Point] | None = None
+    quality_text: str = ""
 
     @property
     def settings(self) -> Settings:
         return self.host.settings
-
-    @property
-    def engine(self) -> Engine:
-        return ENGINES[self.settings.engine]
 
     @property
     def sample_period_s(self) -> float:
@@ -150,10 +185,12 @@ class Plan:
     hosts: Mapping[str, HostPlan]
     problems: Mapping[str, tuple[str, ...]]  # of the hosts that are left out
     datasets: Mapping[str, bytes]  # by digest
+    settings: Settings  # the first host's, for those that belong to the whole run
+    archive_host: Host | None = None
 
 
 def starts(points: Sequence[Point]) -> int:
-    return len({(point.deployment, point.repeat) for point in points if point.deployment.placement})
+    return len({point.server for point in points if point.deployment.placement})
 
 
 def duration_s(points: Sequence[Point], start_s: float = _START_S) -> float:

@@ -2,45 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import replace
+from functools import partial
 
 from ...module_utils import architecture
 from ...module_utils.architecture import Architecture
-from ...module_utils.errors import Refusal, present
+from ...module_utils.errors import Refusal
 from ...module_utils.load import SHARED_PREFIX, Load, Workload
 from ...module_utils.placement import Placement, place
-from . import advice, checks, datasets, models, pairing, workloads
+from ..engines import ENGINES
+from ..engines.engine import Weights
+from . import advice, checks, knobs, pairing, quality_text, workloads
+from .loads import first_loads
 from .models import Model
-from .plan import LOOPBACK, Deployment, Host, HostPlan, Point
-from .settings import QUESTIONS, Settings, targets
+from .plan import DEFAULTS, LOOPBACK, Deployment, Host, HostPlan, Point
+from .settings import QUESTIONS, SEARCHES, Settings
 from .sizing import Sizer
+from .sources import Sources
 
 MOST_POINTS = 10_000  # for one host
-_LONGEST_FILE_TOKENS = 32_768
 _MARK_TOKENS = 32  # what a system message and its mark add to phase 3's requests
 
+Work = list[tuple[Deployment, list[Load]]]
 
-@dataclass
-class Sources:
-    """Where the planner gets what lies outside the inventory. Each thing is read once for the whole fleet."""
 
-    find_model: Callable[..., Model] = models.find
-    files: dict[tuple[str, object], datasets.DatasetFile] = field(default_factory=dict)
-
-    def complete(self, workload: Workload) -> Workload:
-        dataset = present(workload.dataset)
-        key = (dataset.name, dataset.columns)
-        if key not in self.files:
-            self.files[key] = datasets.read(Path(dataset.name), dict(dataset.columns))
-        file = self.files[key]
-        return replace(
-            workload,
-            dataset=replace(dataset, name=Path(dataset.name).name, digest=file.digest),
-            longest_tokens=min(_LONGEST_FILE_TOKENS, file.longest_tokens(workload.output.mean)),
-        )
+def _replan(pair: pairing.Pair, sources: Sources, settings: Settings) -> Point:
+    """Where the tuner starts under other settings, which pass every check that the user's own did."""
+    host = replace(pair.host, settings=settings)
+    changed = replace(pair, host=host, loadgen=host if pair.loadgen is pair.host else pair.loadgen)
+    return Planner("tune", changed, sources).plan().points[0]
 
 
 class Planner:
@@ -67,7 +59,7 @@ class Planner:
             with self._noting():
                 loadgen_runtime = pair.loadgen.runtime(pair.loadgen_settings.runtime)
         listed = self._workloads()
-        work: list[tuple[Deployment, list[Load]]] = []
+        work: Work = []
         for name in settings.model:
             with self._noting():
                 work += self._endpoint(name, listed) if settings.endpoint else self._served(name, listed)
@@ -77,6 +69,8 @@ class Planner:
             )
         if not work and not self._problems:
             self._problems.append(f"Nothing is left to measure. {' '.join(dict.fromkeys(self._skipped))}")
+        if self._question == "tune" and work:  # the tuner chooses every point after its first
+            work = [(replace(work[0][0], variant=DEFAULTS), work[0][1]), *((each, []) for each, loads in work[1:])]
         deployments = tuple(deployment for deployment, loads in work)
         plan = HostPlan(
             host=self._host,
@@ -89,7 +83,7 @@ class Planner:
             # A whole pass comes before the next, so that a slow hour shows as spread and not as one bad configuration.
             points=tuple(
                 Point(deployment, load, repeat)
-                for repeat in range(1, settings.repeats + 1)
+                for repeat in range(1, 2 if self._question in SEARCHES else settings.repeats + 1)
                 for deployment, loads in work
                 for load in loads
                 if self._question != "serve"
@@ -97,9 +91,19 @@ class Planner:
             skipped=tuple(dict.fromkeys(self._skipped)),
             advice=() if settings.endpoint else tuple(advice.about(self._host, deployments)),
         )
+        if self._question == "tune" and not self._problems:
+            with self._noting():
+                plan = self._for_tuning(plan)
         if problems := list(dict.fromkeys([*self._problems, *checks.of_plan(plan)])):
             raise Refusal(*problems)
         return plan
+
+    def _for_tuning(self, plan: HostPlan) -> HostPlan:
+        self._problems += checks.of_candidates(plan.deployments)
+        text = quality_text.read(self._settings, self._sources)
+        return replace(
+            plan, add_ons=knobs.add_ons(plan), quality_text=text, replan=partial(_replan, self._pair, self._sources)
+        )
 
     @contextmanager
     def _noting(self) -> Iterator[None]:
@@ -114,7 +118,7 @@ class Planner:
         for phase in QUESTIONS[self._question]:
             for definition, by_name in workloads.definitions(settings.workloads):
                 # A search takes the user's own workload as it is written, with its spread.
-                varied = self._question == "capacity" and any(map(definition.get, workloads.SPREADS))
+                varied = self._question in SEARCHES and any(map(definition.get, workloads.SPREADS))
                 with self._noting():
                     form = workloads.form(
                         definition,
@@ -131,26 +135,21 @@ class Planner:
         return found
 
     def _find(self, name: str) -> Model:
-        return self._sources.find_model(name, self._settings.hf_token, self._host.info["folders"])
+        return self._sources.model(name, self._host)
 
-    def _loads(self, listed: list[Workload], ceiling: Callable[[Workload], int]) -> list[Load]:
-        settings = self._settings
-        window = settings.timing
-        if self._question == "capacity":  # only where each search starts
-            full, wanted = settings.mode == "offline", targets(settings.slo)
-            ceilings = {workload: ceiling(workload) for workload in listed}
-            return [
-                Load(workload, most if full else 1, None, window, settings.stagger, () if full else wanted, most)
-                for workload, most in ceilings.items()
-            ]
-        return [
-            Load(workload, concurrency, rate, window, settings.stagger)
-            for workload in listed
-            for concurrency, rate in [
-                *((level, None) for level in settings.concurrency),
-                *((None, rate) for rate in settings.rate if workload.phase == 2),
-            ]
-        ]
+    def _tokenizer(self, model: Model) -> Model:
+        """All of the tuner's candidates share the first one's, so that they are sent the same tokens."""
+        if named := self._settings.tokenizer:
+            model = self._find(named)
+        elif self._question == "tune":
+            model = self._find(self._settings.model[0])
+        if not model.has_tokenizer and model.base:
+            model = self._find(model.base)
+        if not model.has_tokenizer:
+            raise Refusal(
+                f"{model.name} has no tokenizer files. Set cpubench_tokenizer to the model that it was made from."
+            )
+        return model
 
     def _fitting(self, listed: list[tuple[Workload, bool]], model: Model, context: int | None) -> list[Workload]:
         """The workloads that the model's context holds, each with room for the chat template."""
@@ -173,56 +172,92 @@ class Planner:
                 self._skipped.append(f"{said} It is skipped.")
         return fitting
 
-    def _endpoint(self, name: str, listed: list[tuple[Workload, bool]]) -> list[tuple[Deployment, list[Load]]]:
-        tokenizer = self._find(self._settings.tokenizer or name)
+    def _endpoint(self, name: str, listed: list[tuple[Workload, bool]]) -> Work:
+        settings = self._settings
+        tokenizer = self._tokenizer(self._find(settings.tokenizer or name))
         if 3 in QUESTIONS[self._question]:
             self._skipped.append(
                 "An endpoint's prefix cache cannot be switched, so phase 3 runs once and shows no gain."
             )
-        loads = self._loads(self._fitting(listed, tokenizer, None), lambda workload: self._settings.max_concurrency)
-        return [(Deployment(name, None, tokenizer, self._pair.remote_cpus()), loads)] if loads else []
+        fitting = self._fitting(listed, tokenizer, None)
+        loads = first_loads(self._question, self._host, fitting, lambda workload: settings.max_concurrency)
+        return (
+            [(Deployment(name, settings, tokenizer, self._pair.remote_cpus(), tuple(fitting)), loads)] if loads else []
+        )
 
-    def _served(self, name: str, listed: list[tuple[Workload, bool]]) -> list[tuple[Deployment, list[Load]]]:
-        model = shape = None
-        with self._noting():
+    def _served(self, name: str, listed: list[tuple[Workload, bool]]) -> Work:
+        """By each engine that can read it."""
+        work: Work = []
+        try:
             model = self._find(name)
-            self._problems += checks.of_model(model)
-            shape = architecture.describe(model.config)
-        placements = self._placements(shape)
-        if model is None or shape is None:
-            return []
-        tokenizer = self._find(self._settings.tokenizer) if self._settings.tokenizer else model
-        fitting = self._fitting(listed, model, shape.context_tokens)
+            readers = self._readers(model)
+        except Refusal:
+            self._placements(None, shards=True)  # their problems are worth hearing of too
+            raise
+        for engine, weights in readers.items():
+            with self._noting():
+                work += self._deployed(replace(self._settings.for_engine(engine), model=[name]), model, weights, listed)
+        return work
+
+    def _readers(self, model: Model) -> dict[str, Weights]:
+        settings = self._settings
+        try:
+            found = {
+                name: ENGINES[name].weights(model.sizes, model.config, model.selector, settings.dtype)
+                for name in settings.engine
+            }
+        except Refusal as refusal:
+            raise Refusal(f"In cpubench_model, {model.name} {refusal}.") from None
+        if not any(found.values()):
+            wanted = "; ".join(f"{name} reads {ENGINES[name].weight_files}" for name in found)
+            raise Refusal(
+                f"{model.name} holds no weights to serve ({wanted}). Check cpubench_model and cpubench_engine."
+            )
+        return {name: weights for name, weights in found.items() if weights}
+
+    def _deployed(
+        self, settings: Settings, model: Model, weights: Weights, listed: list[tuple[Workload, bool]]
+    ) -> Work:
+        engine, tokenizer = ENGINES[settings.engine[0]], self._tokenizer(model)
+        described = model if weights.has_config else tokenizer
+        shape = architecture.describe(described.config)
+        fitting = self._fitting(listed, described, shape.context_tokens)
         work = []
-        for placement in placements:
-            sizer = Sizer(model, shape, placement, self._host.topology, self._settings)
-            if not (loads := self._loads(fitting, sizer.ceiling)):
+        for placement in self._placements(shape, engine.shards):
+            sizer = Sizer(weights, shape, placement, self._host.topology, settings)
+            if not (loads := first_loads(self._question, self._host, fitting, sizer.ceiling)):
                 continue
             cache = max(map(sizer.cache_for, loads), key=lambda each: each.needed_gib)
-            self._problems += checks.of_cache(sizer, loads)
+            self._problems += checks.of_cache(sizer, model, loads)
             uncached = Deployment(
                 name=model.name,
-                model=model,
+                settings=settings,
                 tokenizer=tokenizer,
                 loadgen_cpus=placement.loadgen_cpus or self._pair.remote_cpus(),
+                workloads=tuple(fitting),
+                model=model,
+                weights=weights,
+                config=described.config,
                 placement=placement,
                 cache=cache,
-                kv_cache_gib=self._settings.kv_cache_gib or cache.gib_per_worker,
+                kv_cache_gib=settings.kv_cache_gib or cache.gib_per_worker,
                 max_tokens=sizer.max_tokens(loads),
                 prefix_cache=False,
                 most_running=max(map(sizer.streams_per_server, loads)),
             )
             work.append((uncached, loads))
             if real := [load for load in loads if load.workload.phase == 3]:
-                work.append((replace(uncached, prefix_cache=True), real))
+                cached = tuple(dict.fromkeys(load.workload for load in real))
+                work.append((replace(uncached, prefix_cache=True, workloads=cached), real))
         return work
 
-    def _placements(self, shape: Architecture | None) -> list[Placement]:
-        wishes = self._pair.wishes()
+    def _placements(self, shape: Architecture | None, shards: bool) -> list[Placement]:
+        wishes = replace(self._pair.wishes(), shards=shards)
         if shape:
             wishes = replace(wishes, attention_heads=shape.attention_heads, kv_heads=shape.kv_heads)
+        sizes = self._settings.server_cores[: 1 if self._question == "tune" else None]  # the others are its to try
         by_cores = {}
-        for cores in [*self._settings.server_cores] or (None,):
+        for cores in [*sizes] or (None,):
             with self._noting():
                 placement = place(self._host.topology, replace(wishes, server_cores=cores))
                 by_cores[len(placement.server_cpus)] = placement

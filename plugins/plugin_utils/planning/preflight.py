@@ -19,6 +19,9 @@ _CORES_A_LINE = 64
 def headline(plan: HostPlan) -> str:
     if not plan.points:
         return f"{plan.host.name}: serving {plan.deployments[0].name}"
+    if plan.replan:
+        candidates = counted(len(plan.deployments), "candidate")
+        return f"{plan.host.name}: tuning {candidates}, for up to {duration(60 * plan.settings.tune_budget_minutes)}"
     where = (
         f"at {plan.settings.endpoint}"
         if plan.settings.endpoint
@@ -62,7 +65,8 @@ def _deployment(run: Plan, plan: HostPlan, deployment: Deployment) -> Iterator[s
         yield f"  {deployment.name}: {ISOLATION['unverified']}; {load}"
         return
     yield (
-        f"  {deployment.name}: {counted(deployment.cores or 0, 'core')}, {placement.layout}, "
+        f"  {deployment.name} on {deployment.engine_name}: {counted(deployment.cores or 0, 'core')}, "
+        f"{placement.layout}, "
         f"{ISOLATION[placement.isolation]}; {load}"
     )
     yield from (f"    {line}" for line in _drawing(plan, placement))

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any
 
 from ...module_utils import cpulist
@@ -29,8 +29,24 @@ QUESTIONS = {  # each playbook that plans, with the phases that it measures
     "production": (3,),
     "methodology": (1, 2, 3),
     "capacity": (1,),
+    "tune": (1,),
     "serve": (1,),
 }
+SEARCHES = ("capacity", "tune")
+ENGINE_OWN = ("image", "server_args", "server_env", "native_packages", "native_remove", "native_venv", "native_command")
+TUNABLE = (
+    *(
+        "layout",
+        "server_cores",
+        "tensor_parallel",
+        "replicas",
+        "reserved_cores",
+        "bind_threads",
+        "kv_cache_gib",
+        "dtype",
+    ),
+    *ENGINE_OWN,
+)
 LIMITS = {
     "other_work_cores": 0.1,
     "steal_percent": 10,
@@ -72,6 +88,24 @@ def _slo(value: Any) -> dict[str, float]:
     return {name: number(0.001, 1e7)(limit) for name, limit in given.items()}
 
 
+def _some_of(names: Iterable[str]) -> dict[str, convert.Converter[Any]]:
+    return {name: VARIABLES[name].metadata["convert"] for name in names}
+
+
+def _per_engine(value: Any) -> dict[str, dict[str, Any]]:
+    return record(dict.fromkeys(ENGINES, record(_some_of(ENGINE_OWN))))(value)
+
+
+def _knobs(value: Any) -> dict[str, list[dict[str, Any]]]:
+    """Each knob's options. One that is only text is arguments for the server."""
+    option = record({**_some_of(TUNABLE), "engine": choice(*ENGINES)})
+
+    def options(listed: Any) -> list[dict[str, Any]]:
+        return [option(each if isinstance(each, dict) else {"server_args": each}) for each in convert.items(listed)]
+
+    return {name: options(listed) for name, listed in convert.mapping(value).items()}
+
+
 def targets(slo: Mapping[str, float]) -> tuple[Target, ...]:
     found = ((_TARGET.findall(name)[0], limit) for name, limit in slo.items())
     return tuple(Target(metric, float(percent) if percent else None, limit) for (metric, percent), limit in found)
@@ -85,7 +119,7 @@ def _variable(section: str, converter: convert.Converter[Any], default: Any, doc
 
 
 _WORK, _CAPACITY, PLACEMENT = "The work", "Capacity and cost", "Placement"
-_SERVER, _HOSTS, _RESULTS = "The server", "Hosts", "Results"
+_TUNING, _SERVER, _HOSTS, _RESULTS = "Tuning", "The server", "Hosts", "Results"
 _price = number(1e-6, 1e9)
 _gpu = record({"price_per_hour": _price, "output_tokens_per_s": _price}, ("price_per_hour", "output_tokens_per_s"))
 
@@ -96,13 +130,17 @@ class Settings:
         _WORK,
         several(convert.hub_id_or_path),
         [],
-        "Required. A hub id, with `@revision` if you like, or a folder on the machine under test. A list sweeps.",
+        "Required. A hub id, with `@revision` if you like, or a folder on the machine under test. `:Q8_0` after either "
+        "chooses among GGUF files. A list sweeps.",
     )
     workloads: list[Entry] = _variable(
         _WORK, entries, "chat", "Catalogue names, `all`, your own workloads, or a YAML or JSON file of them."
     )
     concurrency: list[int] = _variable(
-        _WORK, several(whole(1, MOST_STREAMS)), "1,2,4,8,16,32", "Simultaneous requests. Each is a point."
+        _WORK,
+        several(whole(1, MOST_STREAMS)),
+        "1,2,4,8,16,32",
+        "Simultaneous requests. Each is a point. `tune.yml` takes a single one as the load to tune for.",
     )
     rate: list[float] = _variable(
         _WORK, several(number(0.001, 10_000)), [], "Poisson arrivals a second. Each adds an open-loop point to phase 2."
@@ -111,7 +149,7 @@ class Settings:
         _WORK,
         _window,
         STANDARD.name,
-        "`standard`, `adaptive`, or `{warmup, measure, cooldown}` in seconds. `capacity.yml` defaults to `adaptive`.",
+        "`standard`, `adaptive`, or `{warmup, measure, cooldown}` in seconds. Searches default to `adaptive`.",
     )
     precision: dict[str, float] = _variable(
         _WORK,
@@ -126,7 +164,10 @@ class Settings:
         "Spread the streams evenly over a request's duration. `false` gives the lockstep of most published figures.",
     )
     repeats: int = _variable(
-        _WORK, whole(1, 100), 3, "Passes, each on a freshly started server. `capacity.yml` makes one."
+        _WORK,
+        whole(1, 100),
+        3,
+        "Passes, each on a freshly started server. `capacity.yml` makes one, and `tune.yml` confirms with them.",
     )
     preflight: str = _variable(
         _WORK, choice(*QUESTIONS), "baseline", "The playbook that `preflight.yml` checks.", incidental=True
@@ -148,7 +189,7 @@ class Settings:
         _WORK,
         convert.hub_id_or_path,
         None,
-        "The tokenizer that prompts are measured with, for a served name that is no hub id. By default the model's.",
+        "The tokenizer that prompts are measured with, for a served name or a GGUF file. By default the model's.",
     )
 
     slo: dict[str, float] = _variable(
@@ -186,6 +227,22 @@ class Settings:
         _CAPACITY, _gpu, None, "A GPU server to compare cost with, as `{price_per_hour, output_tokens_per_s}`."
     )
 
+    tune_budget_minutes: float = _variable(
+        _TUNING, number(0.1, 10_080), 120, "The tuner's time on each host, with the winner's confirmation."
+    )
+    tune_knobs: dict[str, list[dict[str, Any]]] = _variable(
+        _TUNING, _knobs, {}, "[Knobs of your own](tuning.md#your-own-knobs), each with a list of options."
+    )
+    quality_text: str | None = _variable(
+        _TUNING,
+        convert.local_path,
+        None,
+        "A data set file on the controller to score candidates on. By default our own text.",
+    )
+    quality_tolerance_percent: float = _variable(
+        _TUNING, number(0, 1e6), 5, "How much higher than the first model's a winner's perplexity may be."
+    )
+
     isolation: str = _variable(
         PLACEMENT,
         choice(*ISOLATIONS),
@@ -220,6 +277,9 @@ class Settings:
         None,
         "Cores of each rank left to the server's other processes. By default one, where a rank has two or more.",
     )
+    bind_threads: bool = _variable(
+        PLACEMENT, boolean, True, "Bind each compute thread to a core. `false` lets them move over the server's CPUs."
+    )
     kv_cache_gib: int | None = _variable(
         PLACEMENT,
         whole(1, 65_536),
@@ -228,7 +288,20 @@ class Settings:
     )
     limits: dict[str, float] = _variable(PLACEMENT, _limits, {}, "Other thresholds for the [guards](method.md#guards).")
 
-    engine: str = _variable(_SERVER, choice(*ENGINES), "vllm", "The inference engine.")
+    engine: list[str] = _variable(
+        _SERVER,
+        several(choice(*ENGINES)),
+        "vllm",
+        f"{' or '.join(f'`{name}`' for name in ENGINES)}. A list sweeps, and each engine serves the models "
+        "that it can read.",
+    )
+    per_engine: dict[str, dict[str, Any]] = _variable(
+        _SERVER,
+        _per_engine,
+        {},
+        "For each engine, its `image`, `server_args`, `server_env` and `native_*`. "
+        "The variables of those names belong to the first engine, and win.",
+    )
     dtype: str = _variable(_SERVER, choice(*DTYPE_BYTES), "bfloat16", "`bfloat16`, `float16` or `float32`.")
     image: str | None = _variable(_SERVER, text, None, "The engine's image. By default the official one.")
     server_args: list[str] = _variable(_SERVER, arguments, [], "More arguments for the server.")
@@ -236,7 +309,7 @@ class Settings:
         _SERVER, convert.environment, {}, "More environment variables for the server."
     )
     native_packages: list[str] = _variable(
-        _SERVER, several(text), [], "What the `native` runtime installs with pip. By default the official wheel."
+        _SERVER, several(text), [], "What the `native` runtime installs with pip. By default the engine's own release."
     )
     native_remove: list[str] = _variable(_SERVER, several(text), [], "Packages to uninstall after that.")
     native_venv: str | None = _variable(
@@ -246,7 +319,7 @@ class Settings:
         "An existing install to use instead, as the absolute path of the folder that holds its `bin`.",
     )
     native_command: list[str] = _variable(
-        _SERVER, arguments, [], "The native command, up to where the model's path goes. By default `vllm serve`."
+        _SERVER, arguments, [], "What starts a native server, in place of `vllm serve` or `llama-server`."
     )
     startup_timeout_s: int = _variable(
         _SERVER, whole(1, _DAY_S), 1800, "How long a server may take to answer.", incidental=True
@@ -259,6 +332,14 @@ class Settings:
     )
     api_key: str | None = _variable(
         _SERVER, text, None, "The endpoint's key, or the key for `serve.yml` to use.", secret=True
+    )
+    ca_file: str | None = _variable(
+        _SERVER,
+        convert.local_path,
+        None,
+        "A PEM file on the controller with certificate authorities that the load generator trusts besides "
+        "the public ones.",
+        incidental=True,
     )
     hf_token: str | None = _variable(
         _SERVER, text, None, "Needed for gated models only. By default the controller's `HF_TOKEN`.", secret=True
@@ -298,6 +379,9 @@ class Settings:
         incidental=True,
     )
     balancer_image: str | None = _variable(_HOSTS, text, None, "HAProxy's image, if not the official one.")
+    image_dir: str | None = _variable(
+        _HOSTS, text, None, "A folder of saved images on each host, to load in place of pulling.", incidental=True
+    )
     home: str = _variable(
         _HOSTS,
         text,
@@ -325,17 +409,33 @@ class Settings:
         "The run's folder there. By default a timestamp. Naming an unfinished run resumes it.",
         incidental=True,
     )
+    archive_dir: str | None = _variable(
+        _RESULTS,
+        text,
+        None,
+        "A folder on a host that gets a copy of each run as it goes. Runs are resumed and compared from there.",
+        incidental=True,
+    )
+    archive_host: str | None = _variable(
+        _RESULTS,
+        text,
+        None,
+        "Which of the run's hosts has that folder. By default the first load generator.",
+        incidental=True,
+    )
     reference: str | None = _variable(
-        _RESULTS, convert.local_path, None, "`compare.yml`: the run folder to compare against.", incidental=True
+        _RESULTS,
+        text,
+        None,
+        "The run to compare against, as its folder or its id. A measuring playbook then fails on a regression too.",
+        incidental=True,
     )
-    candidate: str | None = _variable(
-        _RESULTS, convert.local_path, None, "`compare.yml`: the run folder to judge.", incidental=True
-    )
+    candidate: str | None = _variable(_RESULTS, text, None, "`compare.yml`: the run to judge.", incidental=True)
     regression_percent: float = _variable(
         _RESULTS,
         number(0, 100),
         3,
-        "`compare.yml`: a significant change for the worse fails when it is larger than this.",
+        "A significant change for the worse fails when it is larger than this.",
         incidental=True,
     )
 
@@ -362,10 +462,17 @@ class Settings:
     def recorded(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name, each in VARIABLES.items() if not each.metadata.get("secret")}
 
+    def for_engine(self, engine: str) -> Settings:
+        defaults = Settings()
+        blank = {name: getattr(defaults, name) for name in ENGINE_OWN}
+        given = {name: getattr(self, name) for name in ENGINE_OWN if engine == self.engine[0] and getattr(self, name)}
+        return replace(self, engine=[engine], **(blank | self.per_engine.get(engine, {}) | given))
+
     @property
     def timing(self) -> Window:
         if self.window == ADAPTIVE:
-            return Window(ADAPTIVE, 0, STANDARD.measure_s, 0, tuple(self.precision.items()))
+            least_requests = max(target.requests_needed for target in targets(self.slo))
+            return Window(ADAPTIVE, 0, STANDARD.measure_s, 0, tuple(self.precision.items()), least_requests)
         if isinstance(self.window, str):
             return STANDARD
         warmup, measure, cooldown = (self.window[part] for part in ("warmup", "measure", "cooldown"))

@@ -10,10 +10,11 @@ from math import ceil
 
 from ...module_utils import kv_cache
 from ...module_utils.architecture import Architecture
-from ...module_utils.load import SHARED_PREFIXES, Load, Workload
+from ...module_utils.load import MOST_STREAMS, SHARED_PREFIXES, Load, Workload
 from ...module_utils.placement import Placement
 from ...module_utils.topology import Topology
-from .models import Model
+from ..engines import ENGINES
+from ..engines.engine import Weights
 from .settings import Settings
 
 PROCESS_GIB = 2  # what a rank and its share of the server's other processes hold besides weights and cache
@@ -41,13 +42,13 @@ def pools(topology: Topology, placement: Placement) -> list[Pool]:
     return [Pool(name, mib / 1024, count) for name, mib, count in found if mib is not None]
 
 
-def weights_gib_per_rank(model: Model, placement: Placement, dtype: str) -> float:
-    return model.weights_bytes(dtype) / kv_cache.GIB / len(placement.servers[0].ranks)
+def weights_gib_per_rank(weights: Weights, placement: Placement) -> float:
+    return weights.size_bytes / kv_cache.GIB / len(placement.servers[0].ranks)
 
 
 @dataclass(frozen=True)
 class Sizer:
-    model: Model
+    weights: Weights
     shape: Architecture
     placement: Placement
     topology: Topology
@@ -74,10 +75,11 @@ class Sizer:
         At least 1, for the checks to refuse.
         """
         settings, servers = self.settings, len(self.placement.servers)
-        taken = weights_gib_per_rank(self.model, self.placement, settings.dtype) + PROCESS_GIB
+        taken = weights_gib_per_rank(self.weights, self.placement) + PROCESS_GIB
         rooms = [_USABLE_SHARE * pool.free_gib / pool.ranks - taken for pool in pools(self.topology, self.placement)]
         room_gib = settings.kv_cache_gib or min(rooms, default=float("inf"))
-        levels = range(1, settings.max_concurrency + 1)
+        most = (ENGINES[settings.engine[0]].most_running or MOST_STREAMS) * servers
+        levels = range(1, min(settings.max_concurrency, most) + 1)
         return max(
             1,
             bisect_right(levels, room_gib, key=lambda level: self.size(workload, ceil(level / servers)).gib_per_worker),

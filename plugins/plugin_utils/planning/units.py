@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...module_utils.containers import CACHE_VOLUME, Container
 from ...module_utils.cpulist import render
 from ...module_utils.errors import present
-from ...module_utils.jobs import API_KEY
+from ...module_utils.kv_cache import GIB
 from ...module_utils.placement import Placement
 from ..engines.engine import Launch
 from . import installs
 from .plan import LOOPBACK, Deployment, Host, HostPlan, Plan, slug
 
 BALANCER_CONFIG = "haproxy.cfg"
+_CONTAINER_CACHE = "/cpubench-cache"
 
 
 @dataclass(frozen=True)
@@ -61,48 +62,66 @@ class Units:
     def driver_folder(self) -> str:
         return self._folder(self.plan.loadgen, "load")
 
-    def servers(self) -> list[Unit]:
-        plan, deployment, settings = self.plan, self.deployment, self.plan.settings
-        model = present(deployment.model)
-        software, native = installs.server(plan), plan.runtime == "native"
-        model_path = installs.model_path(plan.host, model)
-        units = []
-        for index, (server, port) in enumerate(
-            zip(self.placement.servers, plan.server_ports(self.placement), strict=True)
-        ):
-            launch = Launch(
-                model_path=model_path,
+    def launches(self) -> list[Launch]:
+        plan, deployment, settings = self.plan, self.deployment, self.deployment.settings
+        return [
+            Launch(
+                model_path=installs.model_path(plan.host, present(deployment.model)),
+                weights=present(deployment.weights),
                 served_name=deployment.name,
                 server=server,
                 address=plan.address,
                 port=port,
                 dtype=settings.dtype,
                 kv_cache_gib=deployment.kv_cache_gib,
+                cache_tokens=deployment.kv_cache_gib * GIB // present(deployment.cache).bytes_per_token_per_worker,
                 max_tokens=deployment.max_tokens,
                 prefix_cache=bool(deployment.prefix_cache),
-                cache_dir=f"{plan.host.info['home']}/cache" if native else "/cpubench-cache",
+                bind_threads=settings.bind_threads,
+                cache_dir=f"{plan.host.info['home']}/cache" if plan.runtime == "native" else _CONTAINER_CACHE,
                 offline=settings.mode == "offline",
                 most_running=deployment.most_running,
                 keyed=self.keyed,
             )
-            name = f"server{index}"
-            arguments = [*plan.engine.arguments(launch), *settings.server_args]
-            bundle = {"PYTHONPATH": self._bundle(plan.host)} if self.keyed else {}
-            env = {**plan.engine.environment(launch), **bundle, **settings.server_env}
-            if native:
-                command = [*(settings.native_command or plan.engine.native_command), *arguments]
-                units.append(Unit(name, command, server.cpus, env, [f"{software['venv']}/bin"]))
-                continue
-            container = Container(
-                **software,
-                name=self._container_name(name),
-                cpus=server.cpus,
-                nodes=server.nodes,
-                options=[*plan.engine.container_options, f"--volume={CACHE_VOLUME}:{launch.cache_dir}"],
-                mounts=dict.fromkeys([*(model.mounts or [model_path]), *bundle.values()], "ro"),
-            )
-            units.append(_contained(plan.host, name, container, arguments, env, [API_KEY] * self.keyed))
+            for server, port in zip(self.placement.servers, plan.server_ports(self.placement), strict=True)
+        ]
+
+    def servers(self) -> list[Unit]:
+        plan, engine, settings = self.plan, self.deployment.engine, self.deployment.settings
+        software = installs.server(plan, settings)
+        bundle = {"PYTHONPATH": self._bundle(plan.host)} if self.keyed else {}
+        units = []
+        for index, launch in enumerate(self.launches()):
+            name, arguments = f"server{index}", [*engine.arguments(launch), *settings.server_args]
+            env = {**engine.environment(launch), **bundle, **settings.server_env}
+            if plan.runtime == "native":
+                if "LD_PRELOAD" in env:  # so that a library in the venv can be named without its path
+                    env.setdefault("LD_LIBRARY_PATH", f"{software['venv']}/lib")
+                command = [*(settings.native_command or engine.native_command), *arguments]
+                units.append(Unit(name, command, launch.server.cpus, env, [f"{software['venv']}/bin"]))
+            else:
+                container = self._container(software, self._container_name(name), launch, bundle.values())
+                units.append(_contained(plan.host, name, container, arguments, env, [engine.key_variable] * self.keyed))
         return units
+
+    def plain_commands(self) -> list[str]:
+        """The same servers on loopback, for someone who has only a container engine."""
+        engine, settings = self.deployment.engine, self.deployment.settings
+        native = self.plan.runtime == "native"
+        software = installs.server(replace(self.plan, runtime="podman") if native else self.plan, settings)
+        # An image brings its own libraries.
+        env = {name: value for name, value in settings.server_env.items() if not (native and name.startswith("LD_"))}
+        commands = []
+        for index, each in enumerate(self.launches()):
+            launch = replace(each, address=LOOPBACK, keyed=False, cache_dir=_CONTAINER_CACHE)
+            container = self._container(software, f"tuned{index}", launch, ())
+            arguments = [*engine.arguments(launch), *settings.server_args]
+            commands.append(shlex.join(container.command(arguments, engine.environment(launch) | env, (), ours=False)))
+        return commands
+
+    def bandwidth(self) -> Unit:
+        cpus = self.placement.worker_cpus
+        return self._tool("bandwidth", [render(cpus)], cpus)
 
     def balancer(self) -> Unit:
         plan, cpus = self.plan, self.placement.housekeeping_cpus
@@ -142,11 +161,8 @@ class Units:
         )
 
     def sampler(self) -> Unit:
-        plan, placement = self.plan, self.placement
-        python = f"{installs.tools(plan.host)['venv']}/bin/python"
-        arguments = [self.server_folder, render(placement.worker_cpus), str(plan.sample_period_s)]
-        env = {"PYTHONPATH": self._bundle(plan.host)}
-        return Unit("sampler", [python, "-m", "cpubench.agent.sampler", *arguments], placement.housekeeping_cpus, env)
+        arguments = [render(self.placement.worker_cpus), str(self.plan.sample_period_s)]
+        return self._tool("sampler", arguments, self.placement.housekeeping_cpus)
 
     def driver(self, secret_names: Sequence[str]) -> Unit:
         plan, cpus = self.plan, self.deployment.loadgen_cpus
@@ -167,6 +183,21 @@ class Units:
         )
         env = {"PYTHONPATH": bundle, "HOME": self.driver_folder, "USER": "cpubench"}
         return _contained(plan.loadgen, "guidellm", container, arguments, env, secret_names)
+
+    def _container(self, software: installs.Software, name: str, launch: Launch, mounts: Iterable[str]) -> Container:
+        return Container(
+            **software,
+            name=name,
+            cpus=launch.server.cpus,
+            nodes=launch.server.nodes,
+            options=[*self.deployment.engine.container_options, f"--volume={CACHE_VOLUME}:{launch.cache_dir}"],
+            mounts=dict.fromkeys([*(present(self.deployment.model).mounts or [launch.model_path]), *mounts], "ro"),
+        )
+
+    def _tool(self, name: str, arguments: Sequence[str], cpus: frozenset[int]) -> Unit:
+        host = self.plan.host
+        command = [f"{installs.tools(host)['venv']}/bin/python", "-m", f"cpubench.agent.{name}", self.server_folder]
+        return Unit(name, [*command, *arguments], cpus, {"PYTHONPATH": self._bundle(host), "OPENBLAS_NUM_THREADS": "1"})
 
     def _bundle(self, host: Host) -> str:
         return installs.bundle_path(host, self.run.bundle.name)

@@ -59,7 +59,7 @@ class Capacity:
 
 
 def capacities(results: Results) -> list[Capacity]:
-    searched = (point for point in results.points if point.load.ceiling)
+    searched = (point for point in results.points if point.load.ceiling and not point.configuration.variant)
     groups = grouped(searched, lambda point: (point.configuration, point.load.workload)).values()
     return [_concluded(points, results.run.hosts[points[0].configuration.host]) for points in groups]
 
@@ -101,7 +101,7 @@ def columns(capacity: Capacity) -> dict[str, Any]:
     tpot_ms = client.tpot_ms.mean if client else None
     documents = 3600 * rate / client.output_tokens_mean if rate and client and client.output_tokens_mean else None
     return {
-        **{name: value for name, value in vars(first.configuration).items() if name != "prefix_cache"},
+        **{name: value for name, value in vars(first.configuration).items() if name not in ("prefix_cache", "variant")},
         "workload": first.load.workload.name,
         "shape": first.load.workload.shape,
         "mode": settings["mode"],

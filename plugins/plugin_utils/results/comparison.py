@@ -9,7 +9,7 @@ from operator import attrgetter
 from ...module_utils.errors import Refusal
 from ..wording import counted, figure, table
 from . import differences, findings, regression
-from .ledger import Results
+from .ledger import REFERENCE, Ledger, Results
 from .stats import Estimate
 from .summary import Row, grouped, rows_of
 from .sweeps import Labels
@@ -100,7 +100,19 @@ def compare(reference: Results, candidate: Results, threshold_percent: float) ->
         raise Refusal("Every row that the runs share is invalid in the reference, so there is nothing to compare.")
     differing = _differences(reference, candidate, pairs)
     warnings = list(_warnings(differing, ratios, len(before) + len(after) - 2 * len(valid)))
-    return Comparison(str(reference.folder), str(candidate.folder), differing, ratios, warnings, regressions)
+    return Comparison(reference.run.run_id, candidate.run.run_id, differing, ratios, warnings, regressions)
+
+
+def with_reference(results: Results) -> Comparison | None:
+    """For a run that was given one. If the two cannot be compared, a job that waits for regressions must hear of it."""
+    ledger = Ledger(results.folder / REFERENCE)
+    if not ledger.exists() or not results.run.hosts:
+        return None
+    reference, settings = ledger.read(), next(iter(results.run.hosts.values())).settings
+    try:
+        return compare(reference, results, settings["regression_percent"])
+    except Refusal as refusal:
+        return Comparison(reference.run.run_id, results.run.run_id, [], [], [], [str(refusal)])
 
 
 def as_text(comparison: Comparison) -> Iterator[str]:
@@ -146,12 +158,21 @@ def _work(row: Row) -> object:
 
 
 def _matched(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
-    """Rows of the same work. Where a run has several, the host, the cores and the name decide, as far as they must."""
+    """Rows of the same work. Where a run has several, their other traits decide, as far as they must."""
     pairs = []
     older = grouped(before, _work)
     for work, news in grouped(after, _work).items():
         olds = older.get(work, [])
-        traits = map(attrgetter, ("configuration.host", "configuration.server_cores", "load.workload.name"))
+        traits = map(
+            attrgetter,
+            (
+                "configuration.host",
+                "configuration.engine",
+                "configuration.server_cores",
+                "configuration.variant",
+                "load.workload.name",
+            ),
+        )
         deciding = [trait for trait in traits if any(len(set(map(trait, side))) > 1 for side in (olds, news))]
         pairs += [(old, new) for new in news for old in olds if all(trait(old) == trait(new) for trait in deciding)]
     return pairs

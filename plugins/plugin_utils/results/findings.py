@@ -58,6 +58,7 @@ def caveats(rows: list[Row]) -> list[str]:
         found.append(f"Throughput varied by 5% or more between passes in {poor} of {counted(len(valid), 'row')}.")
     if any(len(row.points) == 1 for row in valid):
         found.append("Figures from a single pass are ungraded, and have no interval.")
+    found += dict.fromkeys(remark for row in valid for remark in row.points[0].remarks)
     if any(not row.load.stagger for row in valid):
         found.append("The streams ran in lockstep, which inflates TTFT.")
     return found
@@ -65,7 +66,8 @@ def caveats(rows: list[Row]) -> list[str]:
 
 def where(configuration: Configuration) -> str:
     cores = f"{counted(configuration.server_cores, 'core')} of " if configuration.server_cores else "the endpoint of "
-    return f"{configuration.model} on {cores}{configuration.host}"
+    engine = f" ({configuration.engine})" if configuration.server_cores else ""
+    return f"{configuration.model}{engine} on {cores}{configuration.host}"
 
 
 def _sweep(sweep: Sweep) -> str:
@@ -84,6 +86,8 @@ def _sweep(sweep: Sweep) -> str:
     )
     if lightest is not peak:
         said += f" With {lightest.load.level}, {_experience(lightest)}."
+    if share := lightest.mean("ceiling.percent"):
+        said += f" With {lightest.load.level} it decodes at {share:.0f}% of the memory ceiling."
     if workload.phase == 2 and (tail := peak.pooled["e2e_s"].percentile(95)):
         rarer = peak.pooled["e2e_s"].percentile(99)
         said += (
@@ -187,7 +191,7 @@ def _cores(sweeps: list[Sweep]) -> Iterator[str]:
 
 def _unlike(*rows: Row) -> str:
     setups = [
-        f"{counted(each.server_cores or 0, 'core')}, {each.precision}, isolation: {each.isolation}"
+        f"{counted(each.server_cores or 0, 'core')}, {each.engine} {each.precision}, isolation: {each.isolation}"
         for each in (row.configuration for row in rows)
     ]
     return f" They were not set up alike: {' against '.join(setups)}." if len(set(setups)) > 1 else ""

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ...module_utils.errors import Refusal
 from ...module_utils.files import write_atomically, write_json
-from .records import FORMAT, PointRecord, RunRecord
+from .records import FORMAT, PointRecord, RunRecord, Scores, Tuning
 
 RUN = "run.json"
+REFERENCE = "reference"  # a copy of the run that this one is compared with
+STORED = ("points/*.json", RUN, "scores/*.json", "tuning/*.json", "history.json", f"{REFERENCE}/**/*.json")
 
 
 @dataclass(frozen=True)
@@ -19,11 +23,12 @@ class Results:
     folder: Path
     run: RunRecord
     points: list[PointRecord]  # the planned ones in their order, then a search's in the order measured
+    tunings: dict[str, Tuning] = field(default_factory=dict)  # by host
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+    def __init__(self, folder: Path, after_point: Callable[[], None] = lambda: None) -> None:
+        self.folder, self._after_point = folder, after_point
 
     def exists(self) -> bool:
         return (self.folder / RUN).exists()
@@ -35,6 +40,19 @@ class Ledger:
         write_json(
             self.folder / "points" / f"{point.id}.json", {"format": FORMAT, "valid": point.valid, **asdict(point)}
         )
+        self._after_point()
+
+    def write_scores(self, point_id: str, scores: Scores) -> None:
+        write_json(self.folder / "scores" / f"{point_id}.json", {"format": FORMAT, **asdict(scores)})
+
+    def read_scores(self, point_id: str) -> Scores | None:
+        from pydantic import TypeAdapter
+
+        path = self.folder / "scores" / f"{point_id}.json"
+        return _load(path, TypeAdapter(Scores)) if path.exists() else None
+
+    def write_tuning(self, host: str, tuning: Tuning) -> None:
+        write_json(self._tuning_file(host), {"format": FORMAT, **asdict(tuning)})
 
     def write_raw(self, name: str, content: bytes) -> None:
         write_atomically(self.folder / "raw" / name, content)
@@ -48,9 +66,14 @@ class Ledger:
         adapter = TypeAdapter(PointRecord)
         points: list[PointRecord] = [_load(path, adapter) for path in sorted(self.folder.glob("points/*.json"))]
         order = {name: index for index, name in enumerate(name for host in run.hosts.values() for name in host.points)}
+        points.sort(key=lambda point: (order.get(point.id, len(order)), point.opened or 0))
+        tuned = {host: path for host in run.hosts if (path := self._tuning_file(host)).exists()}
         return Results(
-            self.folder, run, sorted(points, key=lambda point: (order.get(point.id, len(order)), point.opened or 0))
+            self.folder, run, points, {host: _load(path, TypeAdapter(Tuning)) for host, path in tuned.items()}
         )
+
+    def _tuning_file(self, host: str) -> Path:
+        return self.folder / "tuning" / f"{quote(host, safe='')}.json"
 
 
 def _load(path: Path, adapter: Any) -> Any:

@@ -11,6 +11,7 @@ import jinja2
 from ...module_utils import cpulist
 from ...module_utils.distribution import samples_needed
 from ..wording import ISOLATION, figure
+from . import tuning
 from .ledger import Results
 from .records import HostRecord, PointRecord, Series
 from .summary import Row, grouped
@@ -25,8 +26,7 @@ def render(
     rows: list[Row],
     flat: list[dict[str, Any]],
     sweeps: list[Sweep],
-    sentences: dict[str, list[str]],
-    reproduce: str,
+    derived: dict[str, Any],
 ) -> str:
     from plotly.offline import get_plotlyjs
 
@@ -45,6 +45,7 @@ def render(
     data = {
         "rows": [{name: _short(value) for name, value in values.items()} for values in shown],
         "points": [_point(point, labels.of(row)) for row in rows for point in row.points],
+        "trends": derived["trends"],
     }
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
@@ -56,7 +57,9 @@ def render(
     environment.filters["figure"] = lambda value: figure(value, "–")
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment.get_template("report.html").render(
-        **sentences,
+        **derived,
+        tunings=results.tunings,
+        quality=tuning.quality,
         run=results.run,
         models=list(dict.fromkeys(row.configuration.model for row in rows)),
         rows=shown,
@@ -65,7 +68,6 @@ def render(
         isolation=ISOLATION,
         samples_needed=samples_needed,
         as_json=lambda value: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-        reproduce=reproduce,
         plotly=get_plotlyjs(),
     )
 
@@ -85,7 +87,7 @@ def _point(point: PointRecord, label: str) -> dict[str, Any]:
     return {
         "label": f"{label}, {point.load.level}, pass {point.repeat}",
         "reasons": point.reasons if point.faulty else [],
-        "notes": point.notes + ([] if point.faulty else point.reasons),
+        "notes": point.notes + point.remarks + ([] if point.faulty else point.reasons),
         "guards": [[guard.name, _short(guard.value), _short(guard.limit)] for guard in point.guards],
         "client": _thinned(point.client_timeline),
         "server": _thinned(point.server.timeline if point.server else None),

@@ -1,19 +1,17 @@
-"""Everything that is derived from a run's stored files: the table, summary.csv, junit.xml,
-reproduce.yml and the report.
-"""
+"""Everything that is derived from a run's stored files: its other files, and what the terminal shows."""
 
 from __future__ import annotations
 
 import csv
 import io
-import re
+import json
+from dataclasses import asdict, dataclass
 from textwrap import fill
 from typing import Any
-from xml.etree import ElementTree
 
 from ...module_utils.files import write_atomically
 from ..wording import figure, table
-from . import capacity, findings, page, reproduce
+from . import capacity, comparison, findings, headline, history, junit, page, reproduce, tuning
 from .ledger import Results
 from .summary import Row, columns, rows_of
 from .sweeps import Labels, sweeps_of
@@ -26,40 +24,63 @@ _TABLE = {
     "TPOT ms": "tpot_ms_mean",
     "ITL p99 ms": "itl_ms_p99",
     "E2E s": "e2e_s_mean",
+    "Ceiling %": "ceiling_percent",
     "CV %": "cv_percent",
 }
 
 
-def everything(results: Results) -> tuple[str, list[str]]:
-    """Write the files. Return the text for the terminal, and the reasons, if any, that the run has failed."""
-    rows = rows_of(results)
-    sweeps = sweeps_of(rows)
-    flat = [columns(row) for row in rows]
-    faults, found, caveats = findings.faults(results), findings.findings(sweeps), findings.caveats(rows)
-    searches = capacity.capacities(results)
-    found = [capacity.finding(each) for each in searches] or found
-    variables = reproduce.variables(results.run)
-    files = {
-        "summary.csv": _csv(flat),
-        "junit.xml": _junit(results, rows),
-        "reproduce.yml": variables,
-        REPORT: page.render(
-            results, rows, flat, sweeps, {"faults": faults, "findings": found, "caveats": caveats}, variables
-        ),
+@dataclass(frozen=True)
+class Published:
+    files: list[str]
+    text: str  # for the terminal
+    headline: dict[str, Any]
+
+
+def everything(results: Results) -> Published:
+    run, rows = results.run, rows_of(results)
+    sweeps, labels = sweeps_of(rows), Labels(rows)
+    flat = [{**columns(row), "run_id": run.run_id, "started": run.started} for row in rows]
+    searches, compared = capacity.capacities(results), comparison.with_reference(results)
+    concluded = [*map(capacity.finding, searches), *(tuning.finding(*each) for each in results.tunings.items())]
+    sentences = {
+        "faults": findings.faults(results),
+        "regressions": compared.regressions if compared else [],
+        "findings": concluded or findings.findings(sweeps),
+        "caveats": findings.caveats(rows),
     }
+    files = {
+        history.SUMMARY: _csv(flat),
+        "junit.xml": junit.render(results, rows, compared),
+        "reproduce.yml": reproduce.variables(run),
+    }
+    trends = history.trends(
+        results.folder, files[history.SUMMARY], [f"{labels.of(row)}, {row.load.level}" for row in rows]
+    )
+    shown = {**sentences, "compared": compared, "trends": trends, "reproduce": files["reproduce.yml"]}
+    files[REPORT] = page.render(results, rows, flat, sweeps, shown)
     if searches:
         files["capacity.csv"] = _csv([capacity.columns(each) for each in searches])
+    if results.tunings:
+        files |= tuning.files(run.run_id, results.tunings)
+    if compared:
+        files["comparison.json"] = json.dumps(asdict(compared), indent=1)
     for name, text in files.items():
         write_atomically(results.folder / name, text.encode(errors="replace"))
-    labels = Labels(rows)
     invalid = [f"Invalid: {labels.of(row)}, {row.load.level}. {row.reason}" for row in rows if row.faulty]
-    sentences = [*found[:_MOST_FINDINGS_PRINTED], *caveats, *invalid[:_MOST_FINDINGS_PRINTED]]
+    said = [*sentences["findings"][:_MOST_FINDINGS_PRINTED], *sentences["caveats"], *invalid[:_MOST_FINDINGS_PRINTED]]
     lines = [
-        *_table(rows, flat),
+        *(
+            [line for each in results.tunings.items() for line in ("", *tuning.as_table(*each))]
+            or ["", *_table(rows, flat)]
+        ),
         "",
-        *(fill(each, 110, initial_indent="* ", subsequent_indent="  ") for each in sentences),
+        *(fill(each, 110, initial_indent="* ", subsequent_indent="  ") for each in said),
+        *(comparison.as_text(compared) if compared else [""]),
+        f"Report: {results.folder / REPORT}",
+        "",
     ]
-    return "\n".join(["", *lines, "", f"Report: {results.folder / REPORT}", ""]), faults
+    paths = [str(results.folder / name) for name in files]
+    return Published(paths, "\n".join(lines), headline.of(results, flat, searches, sentences))
 
 
 def _table(rows: list[Row], flat: list[dict[str, Any]]) -> list[str]:
@@ -92,22 +113,3 @@ def _cell(value: Any) -> Any:
         return round(value, 4)
     # A spreadsheet would run text that starts like a formula.
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
-
-
-def _junit(results: Results, rows: list[Row]) -> str:
-    labels = Labels(rows)
-    cases = [
-        (row.configuration.host, f"{labels.of(row)}, {row.load.level}", row.reason if row.faulty else "")
-        for row in rows
-    ]
-    cases += [(name, "the host completes its run", " ".join(reasons)) for name, reasons in results.run.failures.items()]
-    cases += [("run", "every planned point is measured", reason) for reason in findings.unfinished(results)]
-    failures = sum(bool(case[2]) for case in cases)
-    suite = ElementTree.Element("testsuite", name=results.run.run_id, tests=str(len(cases)), failures=str(failures))
-    for host, name, reason in cases:
-        case = ElementTree.SubElement(suite, "testcase", classname=host, name=name)
-        if reason:
-            ElementTree.SubElement(case, "failure", message=reason)
-    ElementTree.indent(suite)
-    # A server's log may hold control characters, which XML cannot.
-    return re.sub(r"[\x00-\x08\x0b\x0c\x0e-\x1f]", "", ElementTree.tostring(suite, encoding="unicode")) + "\n"

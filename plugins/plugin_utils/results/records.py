@@ -1,4 +1,4 @@
-"""The stored form of a run: run.json, and a file for each point. docs/results.md describes it.
+"""The stored form of a run: run.json, a file for each point, and the tuner's files. docs/results.md describes it.
 
 Everything else in a results folder is derived from these. A field may be added with a default; any other change to
 them, or to the classes they hold, needs a new FORMAT and a migration.
@@ -13,6 +13,7 @@ from ...module_utils.client_track import ClientTrack
 from ...module_utils.load import Load
 
 FORMAT = 1
+OUT_OF_TIME = "the budget was spent"
 Series = dict[str, list[float | None]]
 
 
@@ -26,6 +27,7 @@ class Configuration:
     layout: str | None
     server_cores: int | None
     prefix_cache: bool | None
+    variant: str | None = None  # what the tuner changed
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class ServerTrack:
     output_tokens: float | None  # between the first scrape and the last
     first_tokens: float | None
     timeline: Series
+    finished_tokens: float | None = None  # from a server that counts a request's tokens only when it ends
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,14 @@ class Guard:
 
 
 @dataclass(frozen=True)
+class Ceiling:
+    bandwidth_gb_per_s: float
+    bytes_per_step: int  # of one server
+    tokens_per_s: float
+    percent: float  # that decoding reached
+
+
+@dataclass(frozen=True)
 class PointRecord:
     id: str
     configuration: Configuration
@@ -91,6 +102,14 @@ class PointRecord:
     system: SystemTrack | None = None
     precision_percent: dict[str, float] = field(default_factory=dict)  # 95% half-widths within this one window
     abandoned: bool = False  # a search left it, having seen enough to know that it misses the target
+    ceiling: Ceiling | None = None
+    remarks: list[str] = field(default_factory=list)  # on the server, for every reader of its figures
+    spent_s: float = 0  # with any start of the server
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """How the first server said that it ran."""
+        return dict((self.read_back or {}).get("server0", {}).get("facts", {}))
 
     @property
     def valid(self) -> bool:
@@ -123,3 +142,57 @@ class RunRecord:
     hosts: dict[str, HostRecord]
     failures: dict[str, list[str]]  # why a host was left out, or stopped early
     finished: str | None = None
+
+
+@dataclass(frozen=True)
+class Scores:
+    log_probabilities: list[float | None]
+    spent_s: float
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Quality:
+    perplexity: float
+    reference_perplexity: float
+    loss_percent: float  # how much higher the first is
+    interval_percent: tuple[float, float]
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """One option that the tuner tried, or passed over."""
+
+    knob: str
+    option: str
+    outcome: str
+    reason: str = ""
+    engine: str | None = None
+    against: str | None = None  # the leader at the time
+    concurrency: int | None = None
+    output_tokens_per_s: float | None = None
+    change_percent: float | None = None
+    ceiling_percent: float | None = None
+    quality: Quality | None = None
+
+
+@dataclass(frozen=True)
+class Confirmation:
+    defaults: list[float]  # output tokens a second within the target, for each pair of passes; 0 if it was missed
+    winner: list[float]
+    ratio: float | None
+    interval: tuple[float, float] | None
+    confirmed: bool
+
+
+@dataclass(frozen=True)
+class Tuning:
+    steps: list[Step]
+    spent_s: float
+    finalist: str | None = None  # what led when the search ended
+    confirmation: Confirmation | None = None
+    winner: Step | None = None  # the finalist if it was confirmed, and otherwise the defaults
+    gain: float | None = None
+    variables: dict[str, Any] = field(default_factory=dict)
+    commands: list[str] = field(default_factory=list)

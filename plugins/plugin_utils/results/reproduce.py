@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import yaml
 
+from ..engines import ENGINES
 from ..planning.settings import PREFIX, VARIABLES
 from .records import HostRecord, RunRecord
 
@@ -31,9 +33,14 @@ _Dumper.add_representer(_Template, _text)
 
 
 def variables(run: RunRecord) -> str:
-    hosts = {name: _pinned(host) for name, host in run.hosts.items()}
+    command = f"ansible-playbook cpubench.llm.{run.question} -i INVENTORY -e @reproduce.yml"
+    return as_yaml([f"Runs {run.run_id} again: {command}"], {name: _pinned(host) for name, host in run.hosts.items()})
+
+
+def as_yaml(comments: Iterable[str], hosts: Mapping[str, Mapping[str, Any]]) -> str:
+    """One file of variables for all these hosts. What differs between them is looked up by name."""
     names = list(next(iter(hosts.values()), {}))
-    varied = [name for name in names if len({repr(values[name]) for values in hosts.values()}) > 1]
+    varied = [name for name in names if len({repr(values.get(name)) for values in hosts.values()}) > 1]
     content: dict[str, Any] = {}
     for name in names:
         value = next(iter(hosts.values()))[name]
@@ -42,11 +49,11 @@ def variables(run: RunRecord) -> str:
         elif value is not None:
             content[PREFIX + name] = value
     if varied:
-        content["reproduced_hosts"] = {host: {name: values[name] for name in varied} for host, values in hosts.items()}
-    command = f"ansible-playbook cpubench.llm.{run.question} -i INVENTORY -e @reproduce.yml"
-    return f"---\n# Runs {run.run_id} again: {command}\n" + yaml.dump(
-        content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200
-    )
+        content["reproduced_hosts"] = {
+            host: {name: values.get(name) for name in varied} for host, values in hosts.items()
+        }
+    heading = "".join(f"# {line}\n" for comment in comments for line in comment.splitlines())
+    return f"---\n{heading}" + yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200)
 
 
 def _pinned(host: HostRecord) -> dict[str, Any]:
@@ -56,6 +63,9 @@ def _pinned(host: HostRecord) -> dict[str, Any]:
         if name in VARIABLES and not VARIABLES[name].metadata.get("incidental")
     }
     values |= {name: host.software[key] for name, key in _IMAGES.items() if key in host.software}
+    for engine in (name for name in ENGINES if f"{name} image" in host.software):
+        own = {**values["per_engine"].get(engine, {}), "image": host.software[f"{engine} image"]}
+        values["per_engine"] = {**values["per_engine"], engine: own}
     repos = [name.partition("@")[0] for name in values["model"]]
     values["model"] = [
         f"{repo}@{revision}" if (revision := host.software.get(f"model {repo}", "")).isalnum() else name

@@ -43,7 +43,7 @@ class Row:
 
     @property
     def notes(self) -> list[str]:
-        return list(dict.fromkeys(note for point in self.points for note in point.notes))
+        return list(dict.fromkeys(note for point in self.points for note in (*point.notes, *point.remarks)))
 
     @cached_property
     def throughput(self) -> Estimate:
@@ -141,5 +141,7 @@ def columns(row: Row) -> dict[str, Any]:
         found[name] = row.mean(f"server.{name}")
     for name in ("frequency_mhz", "server_memory_mib", "package_watts"):
         found[name] = row.mean(f"system.{name}")
+    found["bandwidth_gb_per_s"] = row.mean("ceiling.bandwidth_gb_per_s")
+    found |= {f"ceiling_{name}": row.mean(f"ceiling.{name}") for name in ("tokens_per_s", "percent")}
     found["replica_share_percent"] = " ".join(f"{share:.1f}" for share in row.replica_shares) or None
     return {**found, "valid": row.valid, "reason": row.reason, "notes": " ".join(row.notes)}

@@ -102,14 +102,16 @@ class Labels:
     def __init__(self, rows: list[Row]) -> None:
         self._varied = {
             name
-            for name in ("host", "model", "server_cores")
+            for name in ("host", "engine", "model", "server_cores")
             if len({getattr(row.configuration, name) for row in rows}) > 1
         }
         self._phases = len({row.load.workload.phase for row in rows})
 
     def of(self, row: Row) -> str:
         configuration, workload = row.configuration, row.load.workload
-        parts = [getattr(configuration, name) for name in ("host", "model") if name in self._varied]
+        if configuration.variant:
+            return ", ".join([configuration.host] * ("host" in self._varied) + [configuration.variant])
+        parts = [getattr(configuration, name) for name in ("host", "engine", "model") if name in self._varied]
         if "server_cores" in self._varied and configuration.server_cores:
             parts.append(counted(configuration.server_cores, "core"))
         parts.append(workload.name + (f" phase {workload.phase}" if self._phases > 1 else ""))

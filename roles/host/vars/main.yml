@@ -3,7 +3,7 @@ host_packages:
   Debian:
     podman: [python3-venv, podman, uidmap, dbus-user-session]
     docker: [python3-venv]
-    native: [python3-venv, python3-dev, g++, libnuma1, haproxy]
+    native: [python3-venv, python3-dev, g++, libnuma1, libtcmalloc-minimal4, haproxy]
   RedHat:
     podman: [python3-pip, podman]
     docker: [python3-pip]

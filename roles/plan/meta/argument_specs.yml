@@ -9,7 +9,7 @@ argument_specs:
       plan_question:
         description: The playbook to plan for.
         type: str
-        choices: [preflight, baseline, realistic, production, methodology, capacity, serve]
+        choices: [preflight, baseline, realistic, production, methodology, capacity, tune, serve]
         default: preflight
   settings:
     short_description: Only read the settings

@@ -1,3 +1,4 @@
 ---
 report_folder: ""
 report_strict: false
+report_archive: {}

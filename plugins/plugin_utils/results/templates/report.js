@@ -1,5 +1,5 @@
 "use strict";
-const { rows, points } = JSON.parse(document.getElementById("data").textContent);
+const { rows, points, trends } = JSON.parse(document.getElementById("data").textContent);
 const COLOURS = ["#2563b8", "#e08a1e", "#2f9e6b", "#c53030", "#8b5fc4", "#1a9bb0", "#8a6d3b", "#d2569b", "#5d6878"];
 const MOST_SERIES = 12;
 const THROUGHPUT = "output_tokens_per_s";
@@ -63,6 +63,12 @@ function drawCharts(shown) {
   const overCores = grouped(peaks.map((row) => ({ ...row, label: row.label.replace(/[\d,]+ cores?, /, "") })), "label").filter((own) => own.length > 1);
   const coreLines = overCores.map((own, index) => line(own.sort((a, b) => a.server_cores - b.server_cores), index, "server_cores", THROUGHPUT, THROUGHPUT + "_ci95"));
   draw("cores", coreLines, { xaxis: axis("Physical cores"), yaxis: tokens() });
+
+  const names = new Set(shown.map((row) => `${row.label}, ${row.level}`));
+  const overRuns = trends.filter((trend) => names.has(trend.label)).map((trend) => (
+    { name: plain(trend.label), x: trend.started, y: trend[THROUGHPUT], text: trend.run_id.map(plain), error_y: { array: trend[THROUGHPUT + "_ci95"], thickness: 1, width: 3 }, mode: "lines+markers" }
+  ));
+  draw("trend", overRuns, { showlegend: true, xaxis: axis("Started, UTC", { type: "date" }), yaxis: axis("Output tokens/s", { type: "linear" }) });
 }
 
 function setUpFilters() {

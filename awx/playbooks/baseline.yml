@@ -1,0 +1,3 @@
+---
+- name: Run baseline from the execution environment
+  ansible.builtin.import_playbook: cpubench.llm.baseline

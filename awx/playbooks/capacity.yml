@@ -1,0 +1,3 @@
+---
+- name: Run capacity from the execution environment
+  ansible.builtin.import_playbook: cpubench.llm.capacity

@@ -1,0 +1,46 @@
+"""The loads that each question starts with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...module_utils.load import Load, Workload
+from .plan import Host
+from .settings import SEARCHES, targets
+
+_WINDOWS_IN_A_BUDGET = 40  # a noisy machine must not spend the tuner's time on a few long windows
+_SHORTEST_TUNING_WINDOW_S = 20
+
+
+def tunes_one_level(host: Host) -> bool:
+    return len(host.settings.concurrency) == 1 or host.settings.mode == "offline"
+
+
+def first_loads(
+    question: str, host: Host, workloads: Sequence[Workload], ceiling: Callable[[Workload], int]
+) -> list[Load]:
+    settings = host.settings
+    window = settings.timing
+    if question not in SEARCHES:
+        return [
+            Load(workload, concurrency, rate, window, settings.stagger)
+            for workload in workloads
+            for concurrency, rate in [
+                *((level, None) for level in settings.concurrency),
+                *((None, rate) for rate in settings.rate if workload.phase == 2),
+            ]
+        ]
+    if question == "tune" and window.precision:
+        longest_s = max(_SHORTEST_TUNING_WINDOW_S, 60 * settings.tune_budget_minutes / _WINDOWS_IN_A_BUDGET)
+        window = replace(window, measure_s=min(window.measure_s, longest_s))
+    wanted = () if settings.mode == "offline" else targets(settings.slo)
+    loads = []
+    for workload in workloads:
+        most = ceiling(workload)
+        level = 1 if wanted else most
+        if question == "tune" and len(settings.concurrency) == 1:
+            level = most = settings.concurrency[0]
+            wanted = wanted if host.given.get("slo") else ()
+        loads.append(Load(workload, level, None, window, settings.stagger, wanted, most))
+    return loads

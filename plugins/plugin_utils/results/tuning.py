@@ -1,0 +1,105 @@
+"""What the tuner found: its sentences, its table, tuning.json and tuned.yml."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from statistics import fmean
+
+from ..wording import counted, figure, table
+from . import reproduce
+from .records import OUT_OF_TIME, Quality, Step, Tuning
+
+
+def gain(tunings: Mapping[str, Tuning]) -> float | None:
+    """Of a fleet, the least."""
+    gains = [each.gain for each in tunings.values()]
+    return min(filter(None, gains)) if gains and all(gains) else None
+
+
+def files(run_id: str, tunings: Mapping[str, Tuning]) -> dict[str, str]:
+    content = {"gain": gain(tunings), "hosts": {name: asdict(each) for name, each in tunings.items()}}
+    found = {"tuning.json": json.dumps(content, indent=1)}
+    if done := {name: each for name, each in tunings.items() if each.winner}:
+        # Empty text means the default, so that nothing meant for another engine is left over from the inventory.
+        hosts = {
+            name: {key: "" if value in (None, [], {}) else value for key, value in each.variables.items()}
+            for name, each in done.items()
+        }
+        comments = [
+            f"From {run_id}. Put these in the inventory, or: ansible-playbook cpubench.llm.serve -i "
+            "INVENTORY -e @tuned.yml"
+        ]
+        for name, each in done.items():
+            comments += [f"The same on {name}, as a plain container command:", *(f"  {line}" for line in each.commands)]
+        found["tuned.yml"] = reproduce.as_yaml(comments, hosts)
+    return found
+
+
+def quality(found: Quality | None) -> str:
+    return f"{figure(found.perplexity)} ({found.loss_percent:+.1f}%)" if found else "-"
+
+
+def as_table(host: str, tuning: Tuning) -> list[str]:
+    body = [
+        [
+            step.knob,
+            step.option,
+            str(step.concurrency or "-"),
+            figure(step.output_tokens_per_s),
+            "-" if step.change_percent is None else f"{step.change_percent:+.1f}%",
+            figure(step.ceiling_percent),
+            quality(step.quality),
+            step.outcome,
+        ]
+        for step in tuning.steps
+        if step.outcome != "skipped"
+    ]
+    header = [f"Knob on {host}", "Option", "Load", "Out tok/s", "Change", "Ceiling %", "Perplexity", "Outcome"]
+    return table(header, body, text_columns=2)
+
+
+def finding(host: str, tuning: Tuning) -> str:
+    return f"{host}: {' '.join(_sentences(tuning))}"
+
+
+def _sentences(tuning: Tuning) -> Iterator[str]:
+    winner, confirmation = tuning.winner, tuning.confirmation
+    if winner is None:
+        yield "the tuning did not finish."
+        return
+    if confirmation and confirmation.confirmed:
+        after, before = fmean(confirmation.winner), fmean(confirmation.defaults)
+        yield (
+            f"{winner.option} wins, at {figure(after)} output tokens/s over "
+            f"{counted(len(confirmation.winner), 'fresh pass')}."
+        )
+        if tuning.gain and confirmation.interval:
+            low, high = confirmation.interval
+            yield (
+                f"That is {tuning.gain:.2f} times the defaults' {figure(before)} (95% interval {low:.2f} "
+                f"to {high:.2f})."
+            )
+        else:
+            yield "The defaults miss the target."
+    elif confirmation:
+        ratio = f", at {confirmation.ratio:.2f} times the defaults" if confirmation.ratio else ""
+        passes = counted(len(confirmation.winner), "fresh pass")
+        yield f"the defaults stand. {tuning.finalist} led the search, but {passes} did not confirm it{ratio}."
+    else:
+        yield (
+            "the defaults stand: no change beat the noise."
+            if tuning.gain
+            else "nothing that was tried meets the target."
+        )
+    yield from _standing(winner)
+    if untried := sum(step.reason == OUT_OF_TIME for step in tuning.steps):
+        yield f"The budget left {counted(untried, 'option')} untried; raise cpubench_tune_budget_minutes."
+
+
+def _standing(winner: Step) -> Iterator[str]:
+    if winner.ceiling_percent:
+        yield f"With {winner.concurrency} at once it decodes at {winner.ceiling_percent:.0f}% of the memory ceiling."
+    if winner.quality and winner.quality.loss_percent:
+        yield f"Its perplexity is {winner.quality.loss_percent:+.1f}% on the first model's."

@@ -1,3 +1,0 @@
----
-agent_software: []
-agent_environment: {}

@@ -1,2 +1,0 @@
----
-guidellm_environment: {}

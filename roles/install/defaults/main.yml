@@ -1,0 +1,7 @@
+---
+install_agent: {}
+install_software: []
+install_models: []
+install_image_dir: ""
+install_hf_token: ""
+install_environment: {}

@@ -1,0 +1,16 @@
+---
+- name: Copy the agent
+  ansible.builtin.copy:
+    src: "{{ install_agent.src }}"
+    dest: "{{ install_agent.dest | dirname }}/"
+    mode: "0644"
+  when: install_agent | length > 0
+
+- name: Install the software and download the weights
+  cpubench.llm.install:
+    software: "{{ install_software }}"
+    models: "{{ install_models }}"
+    image_dir: "{{ install_image_dir | default(omit, true) }}"
+    token: "{{ install_hf_token | default(omit, true) }}"
+    environment: "{{ install_environment | to_json }}"
+  register: install_result
