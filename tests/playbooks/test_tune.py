@@ -27,6 +27,8 @@ def test_it_finds_the_fast_setting_and_serve_takes_its_variables(lab):
     )
     assert "Each knob's effect" in (run.folder / "report.html").read_text()
 
+    assert len(list(run.folder.glob("raw/logs/*/server0.log"))) == run.output.count("] Starting ")
+
     record = json.loads((run.folder / "run.json").read_text())
     (run.folder / "run.json").write_text(json.dumps({**record, "finished": None}))
     resumed = lab.run("tune", cpubench_tune_knobs=KNOBS)

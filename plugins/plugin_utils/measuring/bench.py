@@ -119,16 +119,18 @@ class Bench:
     def _trial_for(self, point: Point) -> Trial:
         if self._trial and self._trial.usable and self._serving == point.server:
             return self._trial
-        self.stop()
-        if self._closed:
-            raise InterruptedError
         deployment = replace(point.deployment, most_running=point.deployment.running_for(point.load))
+        trial = Trial(Units(self._run, self._plan, deployment), self._links, self._ledger)
+        if self._trial:
+            self._trial.hand_over(trial)
+        self._trial, self._serving = trial, point.server
+        if self._closed:
+            self.stop()
+            raise InterruptedError
         if placement := deployment.placement:
             cores, cache = counted(len(placement.server_cpus), "core"), "on" if deployment.prefix_cache else "off"
             self.say(f"Starting {deployment.name} with {deployment.engine_name} on {cores}, prefix cache {cache}")
         began = time.monotonic()
-        trial = self._trial = Trial(Units(self._run, self._plan, deployment), self._links, self._ledger)
-        self._serving = point.server
         trial.start(self._bandwidths)
         self._start_s = time.monotonic() - began if placement else 0
         return trial

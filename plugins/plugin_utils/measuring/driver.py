@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from ...module_utils import jobs
 from ...module_utils.errors import Refusal
 from ..engines import METRICS
+from ..planning.plan import Deployment
 from ..planning.units import Units
 from .link import LEASE_S, POLL_S, Link
 from .servers import Servers
@@ -25,6 +26,14 @@ class Driver:
         self._units, self._plan = units, units.plan
         self.session = Session(link, units.plan.loadgen, units.driver_folder, units.deployment.loadgen_cpus)
         self._numbers = count()
+        self.started = False
+
+    def fits(self, other: Driver) -> bool:
+        def traits(each: Deployment) -> object:
+            servers = each.placement and (len(each.placement.servers), each.placement.isolation)
+            return each.name, each.engine_name, each.tokenizer, each.workloads, each.loadgen_cpus, servers
+
+        return traits(self._units.deployment) == traits(other._units.deployment)
 
     def start(self, servers: Servers | None, tokenizer: Mapping[str, bytes]) -> None:
         plan, deployment, settings = self._plan, self._units.deployment, self._plan.settings
@@ -59,6 +68,7 @@ class Driver:
             shared=plan.shares_cpus(deployment),
             lease_s=LEASE_S,
         )
+        self.started = True
 
     def check(self) -> None:
         self._raise_on_trouble(self.session.call("health"))

@@ -55,7 +55,8 @@ class Trial:
             self._bandwidth_gb_per_s = bandwidths[cpus]
             self._link = self._reach(servers) if self._plan.address != LOOPBACK else None
             servers.start()
-        self._driver.start(servers, self._tokenizer())  # its imports overlap the server's start
+        if not self._driver.started:
+            self._driver.start(servers, self._tokenizer())  # its imports overlap the server's start
         if servers:
             servers.await_ready(self._driver.check)
         self._driver.await_ready(lambda progress: not (servers and servers.trouble()))
@@ -99,6 +100,14 @@ class Trial:
         if (found := self._driver.score(job, lambda progress: not servers.trouble())) is None:
             raise Refusal(f"While scoring, {servers.trouble()}")
         return found
+
+    def hand_over(self, following: Trial) -> None:
+        """Stop, but leave the driver to a trial that would start the same one. Its imports outlast some servers' start."""
+        if self.usable and self._servers and following._servers and self._driver.fits(following._driver):
+            following._driver, following._servers.key = self._driver, self._servers.key
+            self._stop(self._servers.session)
+        else:
+            self.stop()
 
     def stop(self) -> None:
         sessions = [each.session for each in (self._driver, self._servers) if each]
