@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy
 
-from ..plugins.module_utils import cpulist, jobs
-from ..plugins.module_utils.files import read, write_json
+from ..plugins.module_utils import cpulist, jobs, processes
+from ..plugins.module_utils.files import numbered, read, write_json
+from ..plugins.module_utils.locks import cpu_folder
 
 _LEAST_BYTES = 2**30
 _TIMES_THE_CACHE = 8
@@ -23,7 +24,7 @@ _PATIENCE_S = 120
 
 def buffer_bytes(cpus: frozenset[int]) -> int:
     """For all these cores together: far more than the caches that they can reach."""
-    caches = (cache for cpu in cpus for cache in Path(f"/sys/devices/system/cpu/cpu{cpu}/cache").glob("index*"))
+    caches = (cache for cpu in cpus for cache in cpu_folder(cpu).glob("cache/index*"))
     kib = {
         (cache.name, read(cache / "shared_cpu_list")): int(read(cache / "size").rstrip("K") or 0) for cache in caches
     }
@@ -32,7 +33,8 @@ def buffer_bytes(cpus: frozenset[int]) -> int:
 
 def _read(cpu: int, size: int, together: Any, answers: Any) -> None:
     os.sched_setaffinity(0, {cpu})
-    values: Any = numpy.ones((2, size // 8), numpy.float32)  # written from this core, so its pages are on this node
+    processes.bind_memory(numbered(cpu_folder(cpu), "node"))
+    values: Any = numpy.ones((2, size // 8), numpy.float32)
     # One stream of loads and two: which comes nearer the limit depends on the CPU's prefetchers.
     kernels = (values.view(numpy.int32).max, lambda: values[0] @ values[1])
     rates = []

@@ -51,6 +51,7 @@ def _launch(unit: dict[str, Any], folder: Path) -> subprocess.Popen[bytes]:
     env["PATH"] = os.pathsep.join([*unit["path"], *os.get_exec_path(env)])
     own = os.sched_getaffinity(0)
     os.sched_setaffinity(0, cpulist.parse(unit["cpus"]))  # inherited, so it holds from the first instruction
+    processes.bind_memory(unit.get("nodes", ()))
     with (folder / f"{unit['name']}.log").open("wb") as log:
         child = subprocess.Popen(
             unit["command"],
@@ -62,6 +63,7 @@ def _launch(unit: dict[str, Any], folder: Path) -> subprocess.Popen[bytes]:
             start_new_session=True,
         )
     os.sched_setaffinity(0, own)
+    processes.bind_memory(())
     return child
 
 

@@ -5,15 +5,22 @@ controller_execution_environments:
   - {name: cpubench, image: cpubench-ee}
 
 controller_credential_types:
-  - name: cpubench tokens
+  - name: cpubench hub token
     kind: cloud
     inputs:
-      fields:
-        - {id: hub_token, label: Hugging Face token, type: string, secret: true}
-        - {id: api_key, label: API key of the endpoint, type: string, secret: true}
+      fields: [{id: hub_token, label: Hugging Face token, type: string, secret: true}]
+      required: [hub_token]
     injectors:
       extra_vars:
         cpubench_hf_token: !unsafe "{{ hub_token }}"
+
+  - name: cpubench API key
+    kind: cloud
+    inputs:
+      fields: [{id: api_key, label: API key of the endpoint, type: string, secret: true}]
+      required: [api_key]
+    injectors:
+      extra_vars:
         cpubench_api_key: !unsafe "{{ api_key }}"
 
 controller_templates:

@@ -1,12 +1,11 @@
-"""The time that a repeated run spends outside its windows, and the token rate that one core of load
-generator can follow.
-"""
+"""The time that a repeated run spends outside its windows, and the token rate that one core can follow. Needs root."""
 
 import tempfile
 import time
 from pathlib import Path
 
 from support.lab import Lab, endpoint, stand_in_variables
+from support.namespaces import two_hosts
 
 WINDOW = {"warmup": 1, "measure": 2}
 
@@ -24,15 +23,21 @@ def outside_windows_s(lab: Lab, points: int) -> float:
     return time.perf_counter() - began - points * sum(WINDOW.values())
 
 
+def report_overhead(lab: Lab, kind: str) -> None:
+    dummy, one, six = (outside_windows_s(lab, points) for points in (1, 1, 6))  # the first may install
+    each = (six - one) / 5
+    print(f"A {kind} spends {one - each:.1f} s outside its windows, and {each:.1f} s more for each point.")
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder))
         lab.variables["cpubench_window"] = WINDOW
-        dummy, one, six = (outside_windows_s(lab, points) for points in (1, 1, 6))  # the first may install
-        print(
-            f"A run spends {one - (six - one) / 5:.1f} s outside its windows, and {(six - one) / 5:.1f} s "
-            "more for each point."
-        )
+        report_overhead(lab, "local run")
+        remote = Lab(Path(folder))
+        remote.variables["cpubench_window"] = WINDOW
+        with two_hosts(remote):
+            report_overhead(remote, "run on two hosts over SSH")
         lab.variables |= {
             "cpubench_window": {"warmup": 3, "measure": 5},
             "cpubench_workloads": [{"prompt_tokens": 32, "output_tokens": 128}],

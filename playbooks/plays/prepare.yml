@@ -4,6 +4,14 @@
   hosts: "{{ groups['dut'] | default(['localhost']) + groups['loadgen'] | default([]) }}"
   gather_facts: false
   tasks:
+    # A workflow would otherwise hand on an earlier job's verdict if this one is refused.
+    - name: Publish that there is no verdict yet
+      ansible.builtin.set_stats:
+        data:
+          cpubench_result: {verdict: unfinished}
+        aggregate: false
+      run_once: true # noqa: run-once[task] (it is for the whole job)
+
     - name: Plan
       ansible.builtin.import_role:
         name: cpubench.llm.plan

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 from ansible import constants
 
 from ..module_utils.errors import Refusal
+from ..plugin_utils import handover
 from ..plugin_utils.action import Action, plain, say
 from ..plugin_utils.planning import bundle, installs, preflight
 from ..plugin_utils.planning.fleet import Probed, plan_fleet
@@ -27,7 +27,8 @@ class ActionModule(Action):
         duts = [str(name) for name in groups.get("dut", []) if name in in_play]
         probed = {str(name): self._probed(name) for name in self.variables["ansible_play_hosts"]}
         scratch = Path(tempfile.mkdtemp(dir=constants.DEFAULT_LOCAL_TMP))
-        plan = plan_fleet(question, duts, plain(groups.get("loadgen", [])), probed, bundle.build(scratch), Sources())
+        loadgens, first = plain(groups.get("loadgen", [])), next(map(str, groups.get("dut", [])), None)
+        plan = plan_fleet(question, duts, loadgens, probed, bundle.build(scratch), Sources(), first)
         for each in plan.hosts.values():
             say("\n".join(preflight.in_full(plan, each) if question == "preflight" else preflight.brief(each)))
         if plan.problems:
@@ -38,8 +39,8 @@ class ActionModule(Action):
         if question == "preflight":
             return {}
         file = scratch / "plan.pickle"
-        file.write_bytes(pickle.dumps(plan))
-        inputs = installs.for_role(plan.hosts.values(), plan.bundle.name)
+        handover.save(plan, file, self.secrets())
+        inputs = installs.for_role(plan.hosts.values(), plan.bundle.name, plan.archive_host)
         return {"file": str(file), "bundle": str(plan.bundle), "installs": inputs}
 
     def _probed(self, name: str) -> Probed:

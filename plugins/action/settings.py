@@ -19,19 +19,21 @@ class ActionModule(Action):
             settings, problems = Settings.parse(given)
         except AnsibleError as error:  # reported with the other problems, since this task's own output is hidden
             given, settings, problems = {}, Settings(), [f"A cpubench variable cannot be templated: {error}"]
-        takeover = settings.run_id if settings.archive_dir else None  # AWX has deleted the folder of a cancelled job
+        # With an archive, the earlier attempt may have been another controller's, as every AWX job is.
+        takeover, elsewhere = settings.run_id if settings.archive_dir else None, True
         if settings.run_id and (folder := fleet.run_folder(settings, settings.run_id)).is_dir():
             if locks.is_locked(folder):
                 problems.append(f"Another playbook is writing to {folder}. Set another cpubench_run_id.")
                 takeover = None
             else:
-                takeover = settings.run_id
+                takeover, elsewhere = settings.run_id, False
         loadgens = self.variables["groups"].get("loadgen", [])
         wishes = vars(settings.wishes(settings.isolation))
         return {
             "given": given,
             "problems": problems,
             "takeover": takeover,
+            "elsewhere": elsewhere,
             "environment": settings.environment,
             "hf_token": settings.hf_token,
             "probe": {

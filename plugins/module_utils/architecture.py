@@ -45,6 +45,10 @@ class Parameters:
     active_share: float  # of the experts, for one token
     complete: bool  # there is no kind of layer that the count leaves out
 
+    @property
+    def total(self) -> int:
+        return self.embedding * (1 if self.tied else 2) + self.dense + self.experts
+
 
 def text_config(config: Mapping[str, Any]) -> Mapping[str, Any]:
     return config.get("text_config") or config.get("llm_config") or config

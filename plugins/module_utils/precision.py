@@ -23,7 +23,7 @@ _LEAST_ROUNDS = 4  # of requests on every stream, when their lengths vary
 # Student's t for each number of batches. The longest batches are where drift shows, and where a lucky stretch is
 # likeliest to end a window, so they take the 98% value in place of the 95% one.
 _T = {4: 4.541, 8: 2.365, 16: 2.131}
-_HOPELESS = 1.25  # times the target
+_EASY, _HOPELESS = 0.85, 1.25  # times the target
 
 Pairs = Sequence[tuple[float, float]]
 
@@ -91,7 +91,8 @@ def ending(requests: Sequence[Request], load: Load, opened: float) -> Ending | N
         return Ending(closed, hopeless=True)
     finished = len(client_track.whole_requests(requests, opened, closed))
     enough = closed - opened >= SHORTEST_S and finished >= requests_needed(load)
-    return Ending(closed, hopeless=False) if enough and not imprecise(load, widths) else None
+    easy = finished >= LEAST_REQUESTS and _is_easy(requests, load, opened, closed, widths)
+    return Ending(closed, hopeless=False) if easy or (enough and not imprecise(load, widths)) else None
 
 
 def claimed(load: Load, widths: dict[str, float]) -> dict[str, float]:
@@ -124,6 +125,19 @@ def _decoding(requests: Sequence[Request], since: float, until: float) -> tuple[
             gaps_s += request.stamps[chunks[-1]] - request.stamps[max(0, chunks[0] - 1)]
             tokens += sum(request.counts[chunks.start : chunks.stop])
     return gaps_s, tokens
+
+
+def _is_easy(requests: Sequence[Request], load: Load, opened: float, closed: float, widths: dict[str, float]) -> bool:
+    """Whether one more user would surely pass too, so that this level is only a step on a search's way."""
+    level = load.concurrency
+    if not level or not load.targets or level == load.ceiling or any(each.percentile for each in load.targets):
+        return False
+    client, room = client_track.reduce(requests, opened, closed), min(_EASY, level / (level + 1))
+    return all(
+        (getattr(client, each.metric).mean or math.inf) * (1 + widths.get(each.metric, math.inf) / 100)
+        < room * each.limit
+        for each in load.targets
+    )
 
 
 def _is_hopeless(

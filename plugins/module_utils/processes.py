@@ -1,11 +1,16 @@
-"""The process table, as far as finding and ending our own processes needs it."""
+"""The process table, as far as finding, placing and ending our own processes needs it."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .files import read
+
+_SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}  # the C library has no wrapper for it
+_MPOL_BIND = 2
+_MOST_NODES = 1024
 
 
 @dataclass(frozen=True)
@@ -47,3 +52,18 @@ def pin(pid: int, cpus: frozenset[int]) -> None:
     """Move every thread of a process."""
     for thread in os.listdir(f"/proc/{pid}/task"):
         os.sched_setaffinity(int(thread), cpus)
+
+
+def bind_memory(nodes: Iterable[int]) -> None:
+    """For this thread and what it starts; with no nodes, undo that.
+
+    Left alone, the kernel takes pages from another node sooner than drop this one's page cache. If it refuses, the
+    read-back will show the harm.
+    """
+    import ctypes
+
+    mask = sum(1 << node for node in nodes)
+    number, mode = _SET_MEMPOLICY.get(os.uname().machine), _MPOL_BIND if mask else 0
+    if number:
+        bits = mask.to_bytes(_MOST_NODES // 8, "little")
+        ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(mode), bits, ctypes.c_long(_MOST_NODES))

@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from . import containers, processes
+from .errors import Refusal
 from .files import read_json
 
 STATUS = "status.json"
 LEASE = "lease"
 HEARTBEAT = "heartbeat"  # the driver touches it, for as long as it is not frozen
 _GRACE_S = 5
+_BETWEEN_POLLS_S = 70
 
 
 def status(folder: Path) -> dict[str, Any]:
@@ -47,6 +49,15 @@ def stop(folder: Path) -> None:
     if "supervisor" in record:
         _end(record, [record["supervisor"]], grace_s=0)
         end_units(record)
+
+
+def refuse_if_tended(home: Path, run_id: str) -> None:
+    """Where no lock on the controller can tell, a lease does: a live controller renews each at every poll."""
+    renewed = {lease: lease.stat().st_mtime for lease in (home / "sessions" / run_id).glob(f"*/{LEASE}")}
+    while any(time.time() < moment + _BETWEEN_POLLS_S for moment in renewed.values()):
+        time.sleep(0.5)
+        if any(not lease.exists() or lease.stat().st_mtime > moment for lease, moment in renewed.items()):
+            raise Refusal(f"Another job is still working on {run_id}. Wait for it, or set another cpubench_run_id.")
 
 
 def clear(home: Path, run_id: str | None, check_mode: bool) -> list[str]:

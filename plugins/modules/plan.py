@@ -29,7 +29,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 file:
-  description: The plan, for M(cpubench.llm.measure) and M(cpubench.llm.serve). It can be used once.
+  description: The plan, for M(cpubench.llm.measure) and M(cpubench.llm.serve).
   returned: except for preflight
   type: str
 bundle:

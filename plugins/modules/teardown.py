@@ -16,6 +16,10 @@ options:
   run_id:
     description: Only this run's sessions. Every run's if omitted.
     type: str
+  if_abandoned:
+    description: Wait up to 70 seconds to see whether a controller still tends O(run_id), and fail if one does.
+    type: bool
+    default: false
   purge:
     description: Also remove the venvs, models and compile caches. Container images stay.
     type: bool
@@ -47,7 +51,9 @@ from ..module_utils import sessions, software
 from ..module_utils.entry import answer
 
 
-def tear_down(home: str, run_id: str | None, purge: bool, check_mode: bool) -> dict[str, Any]:
+def tear_down(home: str, run_id: str | None, if_abandoned: bool, purge: bool, check_mode: bool) -> dict[str, Any]:
+    if run_id and if_abandoned:
+        sessions.refuse_if_tended(Path(home), run_id)
     removed = sessions.clear(Path(home), run_id, check_mode) + (software.purge(Path(home), check_mode) if purge else [])
     return {"changed": bool(removed), "removed": removed}
 
@@ -56,6 +62,7 @@ def main() -> None:
     arguments = {
         "home": {"type": "path", "default": "~/.cache/cpubench"},
         "run_id": {"type": "str"},
+        "if_abandoned": {"type": "bool", "default": False},
         "purge": {"type": "bool", "default": False},
     }
     module = AnsibleModule(arguments, supports_check_mode=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import pickle
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
@@ -14,6 +13,7 @@ from ansible.plugins.action import ActionBase
 from ansible.utils.display import Display
 
 from ..module_utils.errors import Refusal
+from . import handover
 from .measuring.link import HostLost, Link
 from .planning import installs
 from .planning.plan import Host, Plan
@@ -60,6 +60,16 @@ class Action(ActionBase):
             raise Refusal(*problems)
         return settings
 
+    def secrets(self) -> handover.Secrets:
+        """Of every host whose settings the plan role has read."""
+        read = {
+            str(name): self.variables["hostvars"][name].get("plan_settings")
+            for name in self.variables["ansible_play_hosts_all"]
+        }
+        return handover.secrets_of(
+            {name: plain(each)["given"] for name, each in read.items() if each and "given" in each}
+        )
+
     def require_libraries(self) -> None:
         if missing := [name for name in _LIBRARIES if not find_spec(name)]:
             requirements = Path(__file__).resolve().parents[2] / "requirements.txt"
@@ -75,8 +85,7 @@ class PlannedAction(Action):
     _supports_check_mode = False
 
     def load(self, path: str) -> tuple[Plan, Callable[[Host], Link]]:
-        plan: Plan = pickle.loads(Path(path).read_bytes())  # ours, from Ansible's private folder for this playbook
-        Path(path).unlink()  # it holds the secrets, and a killed playbook does not clear that folder
+        plan = handover.load(Path(path), self.secrets())
 
         def connect(host: Host) -> Link:
             return Link(

@@ -14,6 +14,7 @@ import pytest
 from ansible.parsing.dataloader import DataLoader
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.settings import PREFIX, VARIABLES
 from support.lab import ROOT, stand_in_variables, wait_for
+from support.rootfs import HOME
 
 CONTROLLER = DataLoader().load_from_file(str(ROOT / "awx/controller.yml"))
 TEMPLATES = {str(each["name"]): json.loads(json.dumps(each)) for each in CONTROLLER["controller_templates"]}
@@ -24,9 +25,9 @@ SECRETS = {"hub_token": "hf_s3cret", "api_key": "s3cret-key"}
 def launch(lab):
     lab.variables |= stand_in_variables() | {"cpubench_window": "warmup=0.5,measure=2"}
     del lab.variables["cpubench_run_id"]
-    [credential] = CONTROLLER["controller_credential_types"]
     injected = {
         str(name): jinja2.Template(str(text)).render(SECRETS)
+        for credential in CONTROLLER["controller_credential_types"]
         for name, text in credential["injectors"]["extra_vars"].items()
     }
 
@@ -42,6 +43,7 @@ def launch(lab):
             extravars=extra | injected | answers,
             envvars={
                 "ANSIBLE_COLLECTIONS_PATH": str(ROOT / "playbooks/collections"),
+                "ANSIBLE_LOCAL_TEMP": str(lab.folder / "tmp"),
                 "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
             },
             settings={"pexpect_timeout": 0.2},
@@ -76,6 +78,11 @@ def test_a_cancelled_job_resumes_and_a_nightly_job_fails_on_a_regression(lab, la
     [kept] = archive.glob("reference/points/*")
     before = kept.read_bytes()
     assert status == "canceled"
+    leases = list(HOME.glob("sessions/reference/*/lease"))
+    for lease in leases:
+        os.utime(lease, (0, 0))  # spares the minute in which the next job waits to see that nobody renews them
+    [left] = lab.folder.glob("tmp/**/plan.pickle")
+    assert leases and b"s3cret" not in left.read_bytes()
 
     status, artifacts, output = launch("cpubench baseline", **first)
     result = artifacts["cpubench_result"]

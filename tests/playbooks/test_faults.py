@@ -50,6 +50,7 @@ def test_a_server_that_the_kernel_kills_for_memory(lab):
         group.rmdir()
 
 
+@pytest.mark.long
 def test_a_server_that_hangs(lab):
     playbook = in_second_point(lab)
     for each in named(lab, "stand_in"):
@@ -57,7 +58,8 @@ def test_a_server_that_hangs(lab):
     assert "stopped answering" in reason(lab, playbook)
 
 
-@pytest.mark.parametrize("frozen", ["the driver", pytest.param("a worker", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("frozen", ["the driver", "a worker"])
 def test_guidellm_hangs(lab, frozen):
     playbook = in_second_point(lab, cpubench_window={"warmup": 1, "measure": 30 if frozen == "a worker" else 3})
     [driver] = named(lab, "-m cpubench.agent.driver")

@@ -22,7 +22,7 @@ def test_a_step_reads_one_table_and_the_chosen_experts():
     whole = TABLE + ATTENTION + FEED_FORWARD
     assert ceiling.weight_bytes(DENSE, bf16(whole), 1) == 2 * whole
     assert ceiling.weight_bytes({**DENSE, "tie_word_embeddings": False}, bf16(whole + TABLE), 1) == 2 * whole
-    assert ceiling.weight_bytes(DENSE, Weights((), "Q4_0", 10**8, True, False), 1) == 10**8
+    assert ceiling.weight_bytes(DENSE, Weights((), "Q4_0", 10**8, True, 4, False), 1) == 10**8
     mixture = bf16(TABLE + ATTENTION + 8 * FEED_FORWARD)
     assert ceiling.weight_bytes(MIXTURE, mixture, 1) == 2 * (TABLE + ATTENTION + 2 * FEED_FORWARD)
     assert ceiling.weight_bytes(MIXTURE, mixture, 64) == pytest.approx(mixture.size_bytes)
@@ -49,11 +49,14 @@ def test_layers_with_a_window_read_less_cache():
 
 
 @pytest.mark.parametrize(("replicas", "streams", "each"), [(1, 1, 1), (2, 1, 1), (2, 8, 4)])
-def test_replicas_each_read_the_weights_with_their_share_of_the_bandwidth(replicas, streams, each):
+def test_replicas_each_read_the_weights_and_the_busy_ones_share_their_node(replicas, streams, each):
     [deployment] = plan_of({"a": probed("a", replicas=replicas)}).hosts["a"].deployments
     client = replace(
         CLIENT, concurrency_mean=streams, prompt_tokens_mean=900, output_tokens_mean=200, itl_ms=Distribution.of([100])
     )
     step = 5 * 2**29 + each * 1000 * 32_768
-    found = ceiling.of(deployment, client, 100)
-    assert (found.bytes_per_step, found.percent) == (step, pytest.approx(100 * 10 * step * replicas / 1e11))
+    found = ceiling.of(deployment, client, 100, {})
+    assert (found.bytes_per_step, found.percent) == (
+        step,
+        pytest.approx(100 * 10 * step * min(replicas, streams) / 1e11),
+    )

@@ -55,3 +55,8 @@ def test_a_tail_percentile_needs_more_requests_and_a_hopeless_level_needs_fewer(
 def test_a_percentile_target_lengthens_the_windows_of_every_playbook():
     [point, *dummy] = plan_of({"a": probed("a", window="adaptive", slo="ttft_ms_p99=900")}).hosts["a"].points
     assert precision.requests_needed(point.load) == 381
+
+
+def test_a_search_hurries_past_a_level_that_is_well_within_its_target():
+    assert not closes(12, Target("tpot_ms", None, 55)) and not closes(12, Target("tpot_ms", 95, 100))
+    assert not closes(12, Target("tpot_ms", None, 100)).hopeless

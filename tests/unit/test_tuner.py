@@ -6,7 +6,7 @@ import pytest
 import yaml
 from ansible_collections.cpubench.llm.plugins.module_utils.errors import Refusal
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results import tuning as tuning_results
-from ansible_collections.cpubench.llm.plugins.plugin_utils.tuning import quality
+from ansible_collections.cpubench.llm.plugins.plugin_utils.tuning import confirmation, quality
 from support.machines import machine, plan_of, probed
 from support.tuning_lab import Simulated
 
@@ -91,11 +91,11 @@ def test_tuned_yml_plans_the_winner_whatever_the_inventory_meant_for_another_eng
     [served] = plan_of({"a": probed("a", machine(nodes=2, cores=16), **given)}, "serve").hosts["a"].deployments
     assert (served.engine_name, served.weights.precision) == ("llama_cpp", "Q8_0")
     assert (served.settings.server_args, served.settings.image) == ([], None)
-    assert "llama.cpp:server --model" in tuning.commands[0]
+    assert "llama.cpp:server --model" in tuning.commands[-1]
 
 
 def test_when_the_defaults_miss_the_target_there_is_a_winner_and_no_gain():
-    tuning = Simulated({("shape", (2, 1)): 2}).tune(slo="tpot_ms=15")
+    tuning = Simulated({("shape", (2, 1)): 2}).tune(slo="tpot_ms=15.5")
     assert (tuning.gain, tuning.winner.option) == (None, "a replica for each node")
     assert "The defaults miss the target" in tuning_results.finding("a", tuning)
 
@@ -125,3 +125,13 @@ def test_perplexity_is_taken_over_the_tokens_that_both_scored():
 )
 def test_refusals(given, message):
     assert message in " ".join(plan_of({"a": probed("a", **given)}, "tune").problems["a"])
+
+
+def test_a_pass_in_which_the_defaults_miss_the_target_confirms_nothing():
+    assert not confirmation._judged([(100, 90), (0, 91), (101, 90)]).confirmed
+    assert confirmation._judged([(0, 90), (0, 91)]).confirmed
+
+
+def test_a_layout_that_meets_the_target_is_searched_to_its_own_capacity():
+    lab = Simulated({("shape", (2, 1)): 4})
+    assert lab.tune(slo="tpot_ms=20").winner.concurrency in (28, 29, 30)

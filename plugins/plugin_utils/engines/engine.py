@@ -18,6 +18,7 @@ class Weights:
     precision: str
     size_bytes: int  # in memory
     quantised: bool
+    nominal_bits: int | None = None  # for each parameter, where only the name of the file says
     has_config: bool = True  # if not, the shape comes from the model that gives the tokenizer
 
 
@@ -50,6 +51,7 @@ class Engine(ABC):
     weight_files: ClassVar[str]  # as a message names them
     shards: ClassVar[bool]  # it can spread one model over several ranks
     most_running: ClassVar[int | None] = None
+    least_bound_threads: ClassVar[int] = 1
     starts_for_each_level: ClassVar[bool] = False
     ready_path: ClassVar[str] = "/health"
     fact_paths: ClassVar[tuple[str, ...]] = ()  # the pages that `facts` reads
@@ -82,7 +84,9 @@ class Engine(ABC):
     @abstractmethod
     def facts(self, pages: Mapping[str, str], log: str) -> dict[str, str]:
         """How a started server says that it runs: `cache_tokens`, `prefix_cache` (on or off), and whatever its knobs
-        set. Besides `fact_paths`, the pages hold `warm_up`, its answer to a prompt that it has seen before.
+        set, with `cache_value_bytes` if that is not the served type's size.
+
+        Besides `fact_paths`, the pages hold `warm_up`, its answer to a prompt that it has seen before.
         """
 
     @abstractmethod

@@ -25,6 +25,7 @@ _BUILD = {
 _PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.I)
 _TYPE = re.compile(r"(?<![A-Z\d])(?:[IT]?Q\d(?:_[A-Z\d]{1,3})+|MXFP4|BF16|FP?16|FP?32)(?![A-Z\d])")
 _FULL_PRECISION = ("BF16", "F16", "FP16", "F32", "FP32")
+_VALUE_BYTES = {"f32": 4, "q8_0": 34 / 32, "q4_0": 18 / 32}  # of the cache; its default has two
 # The kernel's flags that matter to its speed, with its own names for them.
 _INSTRUCTIONS = {
     "avx2": "AVX2",
@@ -45,6 +46,7 @@ class LlamaCpp(Engine):
     weight_files = "*.gguf"
     shards = False
     most_running = 256
+    least_bound_threads = 2  # it applies the mask only inside a parallel region
     # It batches only neighbouring slots, so idle slots between busy ones would make it read the weights again.
     starts_for_each_level = True
     worker_title = r"llama-server"
@@ -92,7 +94,9 @@ class LlamaCpp(Engine):
         models: dict[str, list[str]] = {}  # a large one comes in numbered parts
         for name in sorted(sizes):
             if _PART.search(name) and not re.search("mmproj|imatrix", name):
-                models.setdefault(_PART.sub("", name), []).append(name)
+                stem = _PART.sub("", name)
+                whole = f"{stem}.gguf"  # some repositories hold both forms
+                models[stem] = [whole] if whole in sizes else [*models.get(stem, []), name]
         if not models:
             return None
         types = {stem: (_TYPE.findall(stem.upper()) or ["GGUF"])[-1] for stem in models}
@@ -104,7 +108,8 @@ class LlamaCpp(Engine):
             raise Refusal(f"must end in a colon and one of {', '.join(choices)}")
         files, precision = models[chosen[0]], types[chosen[0]]
         size_bytes = sum(sizes[name] for name in files)
-        return Weights(tuple(files), precision, size_bytes, precision not in _FULL_PRECISION, has_config=False)
+        bits = next(map(int, re.findall(r"\d+", precision)), None)
+        return Weights(tuple(files), precision, size_bytes, precision not in _FULL_PRECISION, bits, has_config=False)
 
     def arguments(self, launch: Launch) -> list[str]:
         [rank] = launch.server.ranks
@@ -150,6 +155,8 @@ class LlamaCpp(Engine):
             instructions=r"system_info: .*?\| CPU : (.*)",
         )
         facts["instructions"] = " ".join(re.findall(r"(\w+) = 1", facts.get("instructions", "")))
+        if types := re.search(r"K \((\w+)\):.*V \((\w+)\):", log):
+            facts["cache_value_bytes"] = str(sum(_VALUE_BYTES.get(each, 2) for each in types.groups()) / 2)
         if reused := re.search(r'"cache_n":\s*(\d+)', pages["warm_up"]):
             facts["prefix_cache"] = "on" if int(reused[1]) else "off"
         return facts

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ...module_utils import model_files
+from ...module_utils.architecture import text_config
 from ...module_utils.cpulist import render
 from ...module_utils.jobs import API_KEY
 from ...module_utils.kv_cache import DTYPE_BYTES
@@ -105,7 +106,12 @@ class Vllm(Engine):
         if selector or not (files := tuple(model_files.weight_files(sizes))):
             return None
         on_disk = sum(sizes[name] for name in files)
-        if quantisation := config.get("quantization_config"):
+        places = (
+            part.get(key)
+            for part in (config, text_config(config))
+            for key in ("quantization_config", "compression_config")
+        )
+        if quantisation := next(filter(None, places), None):
             return Weights(files, str(quantisation.get("quant_method", "quantised")), on_disk, True)
         stored = config.get("dtype") or config.get("torch_dtype") or dtype  # it converts them to the served type
         return Weights(files, dtype, on_disk * DTYPE_BYTES[dtype] // DTYPE_BYTES.get(stored, DTYPE_BYTES[dtype]), False)

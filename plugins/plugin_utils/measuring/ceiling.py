@@ -16,16 +16,21 @@ from ..results.records import Ceiling
 _UNQUANTISED_BYTES = 2
 
 
-def of(deployment: Deployment, client: ClientTrack, bandwidth_gb_per_s: float) -> Ceiling | None:
+def of(
+    deployment: Deployment, client: ClientTrack, bandwidth_gb_per_s: float, facts: Mapping[str, str]
+) -> Ceiling | None:
     if not client.itl_ms.mean or not client.prompt_tokens_mean:
         return None
-    servers = len(present(deployment.placement).servers)
+    servers = present(deployment.placement).servers
     streams = max(1, client.concurrency_mean)
-    busy = min(servers, streams)  # an idle replica's share of the bandwidth goes unused
+    busy = min(len(servers), streams)
+    sharers = max(busy, len({server.nodes for server in servers}))  # an idle node's bandwidth is of no use to another
     context = client.prompt_tokens_mean + (client.output_tokens_mean or 0) / 2
     cached = present(deployment.cache).bytes_per_token * attended_tokens(deployment.config, context)
+    planned_bytes = DTYPE_BYTES[deployment.settings.dtype]
+    cached *= float(facts.get("cache_value_bytes", planned_bytes)) / planned_bytes
     step = weight_bytes(deployment.config, present(deployment.weights), streams / busy) + streams / busy * cached
-    most = bandwidth_gb_per_s * 1e9 / servers / step * streams
+    most = bandwidth_gb_per_s * 1e9 / sharers / step * streams
     decoding = streams * 1000 / client.itl_ms.mean
     return Ceiling(bandwidth_gb_per_s, round(step), most, 100 * decoding / most)
 
@@ -43,8 +48,7 @@ def attended_tokens(config: Mapping[str, Any], context: float) -> float:
 def weight_bytes(config: Mapping[str, Any], weights: Weights, streams: float) -> float:
     """Those that one step reads: not the table of input embeddings, and only the experts that some stream chose."""
     counts = architecture.parameters(config)
-    tables = counts.embedding * (1 if counts.tied else 2)
-    total = tables + counts.dense + counts.experts
+    total, tables = counts.total, counts.total - counts.dense - counts.experts
     # Checkpoints that name their quantisation leave the tables alone, and MXFP4 everything but the experts.
     exact = tables + counts.dense * (weights.precision == "mxfp4") if weights.quantised and weights.has_config else 0
     size = weights.size_bytes

@@ -78,14 +78,15 @@ def notes(evidence: Evidence) -> Iterator[str]:
     yield from outcome.notes
     if evidence.load.window == STANDARD and (warmup_s := outcome.opened - outcome.started) > STANDARD.warmup_s + 1:
         yield f"The warm-up grew to {warmup_s:.0f} s, until the load was steady."
-    if not outcome.hopeless and (vague := precision.imprecise(evidence.load, outcome.half_widths_percent)):
-        yield f"The window ran its full length without reaching the precision asked for in {', '.join(vague)}."
-    needed = precision.requests_needed(evidence.load)
-    if evidence.load.window.precision and not outcome.hopeless and outcome.client.requests < needed:
-        yield (
-            f"The window ran its full length with only {outcome.client.requests} of the {needed} requests "
-            "that it wanted."
-        )
+    load, needed = evidence.load, precision.requests_needed(evidence.load)
+    vague = precision.imprecise(load, outcome.half_widths_percent)
+    if load.window.precision and outcome.closed - outcome.opened > load.window.measure_s - 1:
+        if vague:
+            yield f"The window ran its full length without reaching the precision asked for in {', '.join(vague)}."
+        if (requests := outcome.client.requests) < needed:
+            yield f"The window ran its full length with only {requests} of the {needed} requests that it wanted."
+    elif vague and not outcome.hopeless:
+        yield "The window closed short of its precision, since this level is well within the target."
     if outcome.client.requests and not outcome.client.e2e_s.count:
         yield "End-to-end latency is withheld: only the shorter requests had time to finish. Lengthen cpubench_window."
     if server is None:

@@ -15,6 +15,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from concurrent.futures import TimeoutError as CallTimeout
+from contextlib import suppress
 from typing import Any
 
 from ansible import constants
@@ -30,6 +31,7 @@ from ...module_utils.errors import Refusal
 LEASE_S = 240
 POLL_S = 60  # each poll starts a Python on the host, so they are few; one returns as soon as it has news
 _CALL_TIMEOUT_S = 300
+_LATE_S = 30  # for a poll, which knows how long it may take
 _RECONNECT_S = LEASE_S - POLL_S
 
 
@@ -55,15 +57,19 @@ class Link:
             "cpubench.agent.call",
         ]
         request = json.dumps({"operation": operation, "arguments": arguments}).encode()
+        timeout_s = arguments["wait_s"] + _LATE_S if "wait_s" in arguments else _CALL_TIMEOUT_S
         deadline = None
         while True:
             try:
-                done = self._execute(shlex.join(words), request)
+                done = self._execute(shlex.join(words), request, timeout_s)
                 break
             except (AnsibleConnectionFailure, CallTimeout) as error:
                 deadline = deadline or time.monotonic() + patience_s
                 if time.monotonic() >= deadline:
                     raise HostLost(f"Lost the connection to {self._name}: {error or 'no answer'}") from error
+                if isinstance(error, CallTimeout):  # SSH would send the next call down the same dead connection
+                    with suppress(AnsibleError):
+                        self._action._connection.reset()
                 time.sleep(2)
             except AnsibleError as error:
                 raise HostLost(f"Cannot run commands on {self._name}: {error}") from error
@@ -76,7 +82,7 @@ class Link:
             raise Refusal(answer["refusal"])
         return answer["result"]
 
-    def _execute(self, command: str, request: bytes) -> dict[str, Any]:
+    def _execute(self, command: str, request: bytes, timeout_s: float) -> dict[str, Any]:
         """In a thread that can be abandoned: SSH to a host that has lost power hangs for hours."""
         result: Future[dict[str, Any]] = Future()
 
@@ -87,7 +93,7 @@ class Link:
                 result.set_exception(error)
 
         threading.Thread(target=execute, daemon=True).start()
-        return result.result(_CALL_TIMEOUT_S)
+        return result.result(timeout_s)
 
 
 def _connected(action: ActionBase, task_vars: Mapping[str, Any], variables: Mapping[str, Any]) -> ActionBase:

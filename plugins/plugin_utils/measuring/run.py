@@ -19,7 +19,7 @@ from ..results import differences
 from ..results.ledger import Ledger
 from ..results.records import FORMAT, HostRecord, PointRecord, RunRecord
 from ..tuning.tuner import Tuner
-from .archive import Archive, gather_history, open_archive
+from .archive import gather_history, open_archive
 from .bench import Bench
 from .fleet import side_by_side
 from .link import Link
@@ -27,6 +27,7 @@ from .trial import Links
 
 Installed = Mapping[str, Mapping[str, Mapping[str, str]]]  # for each host that is ready, the versions by image or venv
 NOT_INSTALLED = "Installing on {} failed; Ansible says why above."
+_ARCHIVE = "The archive"
 
 
 def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], say: Callable[[str], None]) -> None:
@@ -40,17 +41,20 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
     if (lock := locks.try_lock(plan.folder)) is None:
         raise Refusal(f"Another playbook is writing to {plan.folder}. Set another cpubench_run_id.")
     archive = open_archive(plan, connect)
-    ledger = Ledger(plan.folder, lambda: _copy(archive, plan, say))
+    ledger = Ledger(plan.folder, lambda: archive.save_soon(plan.folder) if archive else None)
     if archive:
         archive.restore(plan.folder)
     run, done = _begin(ledger, RunRecord(FORMAT, plan.folder.name, plan.question, _now(), hosts, failures))
+    gather_history(plan, archive)
+    if not run.finished:
+        ledger.write_run(run)
+    if archive:
+        archive.save(plan.folder)  # an archive that cannot be written is refused now, and not after the night
     if run.finished:
         say(f"{plan.folder} is complete, so nothing is measured. Set another cpubench_run_id for a new run.")
         return
-    gather_history(plan, archive)
-    ledger.write_run(run)
-    if archive:
-        archive.save(plan.folder)  # an archive that cannot be written is refused now, and not after the night
+    copied = f", and a copy to {archive}" if archive else ""
+    say(f"Results go to {plan.folder}{copied}. If this stops, cpubench_run_id={run.run_id} resumes it.")
     benches = {
         name: Bench(plan, each, Links(connect(each.host), connect(each.loadgen)), ledger, done, say)
         for name, each in ready.items()
@@ -66,18 +70,14 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
             benches[name].stop()
 
     stopped = side_by_side(ready, work, lambda name: benches[name].close(), say)
-    ledger.write_run(replace(run, finished=_now(), failures=failures | {name: [why] for name, why in stopped.items()}))
-    if archive:
-        archive.save(plan.folder)
-    os.close(lock)
-
-
-def _copy(archive: Archive | None, plan: Plan, say: Callable[[str], None]) -> None:
+    run = replace(run, finished=_now(), failures=run.failures | {name: [why] for name, why in stopped.items()})
+    ledger.write_run(run)
     try:
         if archive:
             archive.save(plan.folder)
-    except Refusal as refusal:
-        say(f"{refusal} The next point will try again.")
+    except Refusal as refusal:  # the report is still worth writing
+        ledger.write_run(replace(run, failures={**run.failures, _ARCHIVE: [str(refusal)]}))
+    os.close(lock)
 
 
 def _now() -> str:
@@ -90,6 +90,8 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
         return new, {}
     earlier = ledger.read()
     changes = [f"it was a run of {earlier.run.question}.yml"] if earlier.run.question != new.question else []
+    if added := new.hosts.keys() - earlier.run.hosts.keys() - earlier.run.failures.keys():
+        changes.append(f"{', '.join(sorted(added))} took no part in it")
     for name in earlier.run.hosts.keys() & new.hosts.keys():
         changes += [f"{name}: {each}" for each in differences.between(earlier.run.hosts[name], new.hosts[name])]
         old, now = ([each.get("kv_cache_gib") for each in run.hosts[name].deployments] for run in (earlier.run, new))
@@ -106,7 +108,13 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
         and planned <= done.keys()
     ):
         return earlier.run, done
-    return replace(new, started=earlier.run.started, hosts=earlier.run.hosts | new.hosts), done
+    # A host that this attempt leaves out, as with --limit, is no further on than it was.
+    unfinished = {} if earlier.run.finished else {name: ["It did not finish."] for name in earlier.run.hosts}
+    left = {
+        name: why for name, why in (unfinished | earlier.run.failures).items() if name not in (*new.hosts, _ARCHIVE)
+    }
+    hosts = earlier.run.hosts | new.hosts
+    return replace(new, started=earlier.run.started, hosts=hosts, failures=left | new.failures), done
 
 
 def _host_record(run: Plan, plan: HostPlan, installed: Installed) -> HostRecord:

@@ -102,7 +102,7 @@ class Trial:
         return found
 
     def hand_over(self, following: Trial) -> None:
-        """Stop, but leave the driver to a trial that would start the same one. Its imports outlast some servers' start."""
+        """Stop, but leave the driver to a trial that would start the same one. It starts slower than some servers."""
         if self.usable and self._servers and following._servers and self._driver.fits(following._driver):
             following._driver, following._servers.key = self._driver, self._servers.key
             self._stop(self._servers.session)
@@ -152,7 +152,9 @@ class Trial:
             client_timeline=outcome.timeline,
             server=server,
             system=system,
-            ceiling=ceiling.of(self._deployment, outcome.client, self._bandwidth_gb_per_s) if placement else None,
+            ceiling=ceiling.of(self._deployment, outcome.client, self._bandwidth_gb_per_s, record.facts)
+            if placement
+            else None,
         )
 
     def _reach(self, servers: Servers) -> dict[str, float]:

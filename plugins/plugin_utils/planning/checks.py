@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 
-from ...module_utils import cpulist
+from ...module_utils import architecture, cpulist
 from ...module_utils.errors import present
 from ...module_utils.kv_cache import HEADROOM
 from ...module_utils.load import Load
 from ...module_utils.placement import Placement
 from ..engines import ENGINES
+from ..engines.engine import Weights
 from . import installs, sizing
 from .models import Model
 from .plan import Deployment, Host, HostPlan
-from .settings import Settings
+from .settings import SEARCHES, Settings
 
 
 def of_settings(settings: Settings, question: str) -> Iterator[str]:
@@ -36,6 +37,8 @@ def of_settings(settings: Settings, question: str) -> Iterator[str]:
         yield "tune.yml starts servers of its own, so cpubench_endpoint must not be set."
     if settings.server_address in ("0.0.0.0", "::"):
         yield "cpubench_server_address must be one address of the host, which the load generator can call."
+    if settings.reference and settings.repeats < 2 and question not in (*SEARCHES, "serve"):
+        yield "One pass cannot show a regression from cpubench_reference. Set cpubench_repeats to 2 or more."
     if not settings.engine:
         yield "cpubench_engine is empty."
     for engine in settings.engine:
@@ -59,6 +62,16 @@ def of_candidates(deployments: Sequence[Deployment]) -> Iterator[str]:
     if len(deployments) > 1 and present(first.weights).quantised:
         yield (
             f"Candidates are scored against the first model, and {first.name} is quantised. List the BF16 model first."
+        )
+
+
+def of_shape(model: Model, weights: Weights, described: Model) -> Iterator[str]:
+    """The wrong config would size the wrong cache, and give the wrong ceiling."""
+    counts, nominal = architecture.parameters(described.config), weights.nominal_bits
+    if nominal and counts.complete and not nominal / 2 < 8 * weights.size_bytes / counts.total < 1.2 * nominal + 4:
+        yield (
+            f"{model.name} is the wrong size to be {described.name} in {weights.precision}. "
+            "Set cpubench_tokenizer to the model that it was made from."
         )
 
 

@@ -163,7 +163,11 @@ def hub_id_or_path(value: Any) -> str:
     name = text(value)
     if name.startswith(("/", "~")):
         return name
-    return local_path(name) if name.startswith(".") or os.path.exists(name) else name
+    return (
+        local_path(name)
+        if name.startswith(".") or os.path.exists(name.partition(":")[0])
+        else re.sub(r"(@[^:]+)(:.+)", r"\2\1", name)
+    )
 
 
 def file_name(value: Any) -> str:

@@ -50,7 +50,9 @@ def plan_fleet(
     probed: Mapping[str, Probed],
     bundle: Path,
     sources: Sources,
+    first_dut: str | None = None,
 ) -> Plan:
+    """`duts` are those within --limit, and `first_dut` is the inventory's."""
     if not 0 < len(duts) <= MOST_HOSTS:
         raise Refusal(
             f"The inventory's dut group must hold 1 to {MOST_HOSTS} machines under test, and holds {len(duts)}."
@@ -91,12 +93,17 @@ def plan_fleet(
     settings = next((hosts[name].settings for name in duts if name in hosts), Settings())
     run_id = settings.run_id or ("serve" if question == "serve" else time.strftime("%Y%m%d-%H%M%S"))
     datasets = {file.digest: file.content for file in sources.files.values()}
-    keeper = _archive_host(settings, plans) if settings.archive_dir and plans else None
+    keeper = (
+        _archive_host(settings.archive_host or [*loadgens, first_dut or duts[0]][0], hosts)
+        if settings.archive_dir and plans
+        else None
+    )
     return Plan(question, run_folder(settings, run_id), bundle, plans, problems, datasets, settings, keeper)
 
 
-def _archive_host(settings: Settings, plans: Mapping[str, HostPlan]) -> Host:
-    hosts = {host.name: host for plan in plans.values() for host in (plan.loadgen, plan.host)}
-    if (name := settings.archive_host or next(iter(hosts))) not in hosts:
-        raise Refusal(f"cpubench_archive_host is {name}, and must be a host that takes part: {', '.join(hosts)}.")
+def _archive_host(name: str, hosts: Mapping[str, Host]) -> Host:
+    if name not in hosts:
+        raise Refusal(
+            f"The archive is on {name}, which is not among the hosts that answered. Check cpubench_archive_host."
+        )
     return hosts[name]

@@ -128,10 +128,13 @@ def _to_serve(plan: HostPlan) -> Needs:
     return needs
 
 
-def for_role(plans: Iterable[HostPlan], bundle_name: str) -> dict[str, dict[str, Any]]:
+def for_role(plans: Iterable[HostPlan], bundle_name: str, archive: Host | None = None) -> dict[str, dict[str, Any]]:
     """For each host, the inputs of the install role."""
     inputs: dict[str, dict[str, Any]] = {}
-    for host, needs in (pair for plan in plans for pair in of_plan(plan)):
+    for host, needs in [
+        *(pair for plan in plans for pair in of_plan(plan)),
+        *([(archive, Needs())] if archive else []),
+    ]:
         entry = inputs.setdefault(host.name, {"bundle": bundle_path(host, bundle_name), "software": [], "models": []})
         entry["software"] += [each for each in needs.software if each not in entry["software"]]
         python = f"{tools(host)['venv']}/bin/python"

@@ -9,6 +9,7 @@ from math import ceil
 from typing import Any
 
 from ...module_utils.errors import present
+from ...module_utils.kv_cache import TENSOR_PARALLEL_SIZES
 from ...module_utils.placement import Placement
 from ..engines.knob import Knob, Option, Situation
 from ..results.records import PointRecord
@@ -84,8 +85,8 @@ def _layouts(placement: Placement) -> Iterator[Option]:
     yield option("a rank for each node", "tensor_parallel")
     for parts in (2 * nodes, 4 * nodes):
         yield option(f"{parts} replicas", "replicas", _too_few(cores, parts), replicas=parts)
-    for parts in (2 * nodes, 4 * nodes):
-        yield option(f"{parts} ranks", "tensor_parallel", _too_few(cores, parts), tensor_parallel=parts)
+    for ranks in TENSOR_PARALLEL_SIZES[1:]:  # in as many servers as the nodes have room for
+        yield option(f"{ranks} ranks", "auto", _too_few(cores, ranks), tensor_parallel=ranks)
     yield option("one rank", "single")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -219,8 +219,12 @@ class Planner:
         self, settings: Settings, model: Model, weights: Weights, listed: list[tuple[Workload, bool]]
     ) -> Work:
         engine, tokenizer = ENGINES[settings.engine[0]], self._tokenizer(model)
-        described = model if weights.has_config else tokenizer
+        described = model if weights.has_config or (model.has_tokenizer and model.config) else tokenizer
+        if described is not model and model.base:
+            with suppress(Refusal):  # it may be gated, which is why the user has named another
+                described = self._find(model.base)
         shape = architecture.describe(described.config)
+        self._problems += checks.of_shape(model, weights, described)
         fitting = self._fitting(listed, described, shape.context_tokens)
         work = []
         for placement in self._placements(shape, engine.shards):

@@ -413,14 +413,15 @@ class Settings:
         _RESULTS,
         text,
         None,
-        "A folder on a host that gets a copy of each run as it goes. Runs are resumed and compared from there.",
+        "A folder on a host that gets a copy of each run as it goes. Measuring playbooks resume from it, "
+        "and look there for their reference.",
         incidental=True,
     )
     archive_host: str | None = _variable(
         _RESULTS,
         text,
         None,
-        "Which of the run's hosts has that folder. By default the first load generator.",
+        "Which host has that folder. By default the first of `loadgen`, or else of `dut`.",
         incidental=True,
     )
     reference: str | None = _variable(

@@ -28,6 +28,7 @@ class Unit:
     env: Mapping[str, str] = field(default_factory=dict)
     path: Sequence[str] = ()  # searched before PATH
     container: tuple[str, str] | None = None
+    nodes: Sequence[int] = ()  # that its memory is bound to
 
     def spec(self, secrets: Mapping[str, str]) -> dict[str, Any]:
         return {**vars(self), "cpus": render(self.cpus), "env": {**self.env, **secrets}}
@@ -77,7 +78,8 @@ class Units:
                 cache_tokens=deployment.kv_cache_gib * GIB // present(deployment.cache).bytes_per_token_per_worker,
                 max_tokens=deployment.max_tokens,
                 prefix_cache=bool(deployment.prefix_cache),
-                bind_threads=settings.bind_threads,
+                bind_threads=settings.bind_threads
+                and len(server.ranks[0].cpus) >= deployment.engine.least_bound_threads,
                 cache_dir=f"{plan.host.info['home']}/cache" if plan.runtime == "native" else _CONTAINER_CACHE,
                 offline=settings.mode == "offline",
                 most_running=deployment.most_running,
@@ -98,7 +100,8 @@ class Units:
                 if "LD_PRELOAD" in env:  # so that a library in the venv can be named without its path
                     env.setdefault("LD_LIBRARY_PATH", f"{software['venv']}/lib")
                 command = [*(settings.native_command or engine.native_command), *arguments]
-                units.append(Unit(name, command, launch.server.cpus, env, [f"{software['venv']}/bin"]))
+                path = [f"{software['venv']}/bin"]
+                units.append(Unit(name, command, launch.server.cpus, env, path, nodes=sorted(launch.server.nodes)))
             else:
                 container = self._container(software, self._container_name(name), launch, bundle.values())
                 units.append(_contained(plan.host, name, container, arguments, env, [engine.key_variable] * self.keyed))
@@ -111,7 +114,8 @@ class Units:
         software = installs.server(replace(self.plan, runtime="podman") if native else self.plan, settings)
         # An image brings its own libraries.
         env = {name: value for name, value in settings.server_env.items() if not (native and name.startswith("LD_"))}
-        commands = []
+        commands = ["# It was measured natively. The image may lack its packages, and has not been run."] * native
+        commands += ["# Put a balancer that counts connections in front of these."] * (len(self.placement.servers) > 1)
         for index, each in enumerate(self.launches()):
             launch = replace(each, address=LOOPBACK, keyed=False, cache_dir=_CONTAINER_CACHE)
             container = self._container(software, f"tuned{index}", launch, ())

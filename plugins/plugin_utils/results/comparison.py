@@ -110,7 +110,12 @@ def with_reference(results: Results) -> Comparison | None:
         return None
     reference, settings = ledger.read(), next(iter(results.run.hosts.values())).settings
     try:
-        return compare(reference, results, settings["regression_percent"])
+        found = compare(reference, results, settings["regression_percent"])
+        if not found.regressions and not any(each.change.interval for each in found.ratios):
+            raise Refusal(
+                "The reference has one pass, so no regression could show. Measure it with cpubench_repeats: 3."
+            )
+        return found
     except Refusal as refusal:
         return Comparison(reference.run.run_id, results.run.run_id, [], [], [], [str(refusal)])
 

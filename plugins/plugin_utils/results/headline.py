@@ -11,7 +11,10 @@ from .ledger import Results
 
 _MOST_SENTENCES = 5
 _FIGURES = ("output_tokens_per_s", "ttft_ms_mean", "tpot_ms_mean", "cv_percent")
-_NAMES = ("host", "engine", "model", "precision", "workload", "concurrency", "isolation", "grade")
+_NAMES = (
+    *("host", "engine", "model", "precision", "isolation", "server_cores", "grade"),
+    *("phase", "workload", "prefix_cache", "concurrency", "rate_per_s"),
+)
 
 
 def of(

@@ -15,7 +15,9 @@ from .records import FORMAT, PointRecord, RunRecord, Scores, Tuning
 
 RUN = "run.json"
 REFERENCE = "reference"  # a copy of the run that this one is compared with
-STORED = ("points/*.json", RUN, "scores/*.json", "tuning/*.json", "history.json", f"{REFERENCE}/**/*.json")
+# run.json is last in each, so that a copy which has it is whole.
+FIGURES = ("points/*.json", RUN)
+STORED = ("scores/*.json", "tuning/*.json", "history.json", *FIGURES)
 
 
 @dataclass(frozen=True)

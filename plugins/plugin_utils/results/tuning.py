@@ -38,7 +38,9 @@ def files(run_id: str, tunings: Mapping[str, Tuning]) -> dict[str, str]:
 
 
 def quality(found: Quality | None) -> str:
-    return f"{figure(found.perplexity)} ({found.loss_percent:+.1f}%)" if found else "-"
+    if found is None:
+        return "-"
+    return figure(found.perplexity) + (f" ({found.loss_percent:+.1f}%)" if found.loss_percent else "")
 
 
 def as_table(host: str, tuning: Tuning) -> list[str]:
@@ -70,7 +72,7 @@ def _sentences(tuning: Tuning) -> Iterator[str]:
         yield "the tuning did not finish."
         return
     if confirmation and confirmation.confirmed:
-        after, before = fmean(confirmation.winner), fmean(confirmation.defaults)
+        after, before = fmean(confirmation.winner), fmean([rate for rate in confirmation.defaults if rate] or [0])
         yield (
             f"{winner.option} wins, at {figure(after)} output tokens/s over "
             f"{counted(len(confirmation.winner), 'fresh pass')}."

@@ -15,7 +15,7 @@ Entry = tuple[Candidate, Pass]
 def confirm(trials: Trials, defaults: Entry, winner: Entry, pairs: int) -> Confirmation:
     """In pairs whose order alternates, so that drift falls on both alike. A close result gets up to twice as many."""
     rates: list[tuple[float, float]] = []
-    found = _judged(rates)
+    found, trials.reserve_s = _judged(rates), 0
     for repeat in range(1, 2 * pairs + 1):
         in_doubt = not found.confirmed and (found.ratio or 0) > 1
         out_of_time = trials.left_s() < defaults[1].again_s + winner[1].again_s
@@ -32,7 +32,10 @@ def confirm(trials: Trials, defaults: Entry, winner: Entry, pairs: int) -> Confi
 def _judged(rates: list[tuple[float, float]]) -> Confirmation:
     before, after = ([pair[side] for pair in rates] for side in (0, 1))
     holds = len(rates) >= LEAST_PAIRS and all(after)
-    if not holds or not all(before):  # a rate of 0 is a missed target, which leaves no ratio to take
+    if not holds or not any(before):  # a rate of 0 is a missed target, which leaves no ratio to take
         return Confirmation(before, after, None, None, holds)
-    interval = paired_ratio_interval(Estimate.of(after), Estimate.of(before))
-    return Confirmation(before, after, sum(after) / sum(before), interval, interval is not None and interval[0] > 1)
+    old, new = (Estimate.of(pair[side] for pair in rates if pair[0]) for side in (0, 1))
+    interval = paired_ratio_interval(new, old)
+    return Confirmation(
+        before, after, sum(new.passes) / sum(old.passes), interval, interval is not None and interval[0] > 1
+    )

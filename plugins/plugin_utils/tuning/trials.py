@@ -68,8 +68,8 @@ class Candidate:
         return deployment.name, deployment.engine_name, present(deployment.placement).servers, repr(settings)
 
     def turned(self, knob: str, option: Option | None) -> Candidate:
-        others = tuple(each for each in self.chosen if each[0] != knob)
-        return Candidate(self.plan, self.start, (*others, (knob, option)) if option else others)
+        chosen = {**dict(self.chosen), knob: option}
+        return Candidate(self.plan, self.start, tuple((name, each) for name, each in chosen.items() if each))
 
     @property
     def _tokenizer(self) -> str | None:
@@ -115,7 +115,9 @@ class Trials:
     def __init__(self, plan: HostPlan, bench: Measures) -> None:
         self._plan, self._bench = plan, bench
         self._spent_s: dict[str, float] = {}
-        self._alone: dict[Deployment, PointRecord] = {}
+        self.reserve_s = 0.0  # that a search must leave
+        self.scoring_s = 0.0  # the longest so far
+        self._alone: dict[object, PointRecord] = {}
         self._reference: Scores | None = None
 
     @property
@@ -133,6 +135,7 @@ class Trials:
         )  # which every candidate has room for
         scores = self._bench.score(candidate.point, min(_LONGEST_PASSAGE_TOKENS, blocks * BLOCK_TOKENS) - 1)
         self._spent_s[f"scoring {candidate.label}"] = scores.spent_s
+        self.scoring_s = max(self.scoring_s, scores.spent_s)
         self._reference = self._reference or scores
         if scores.problem:
             raise Refusal(scores.problem)
@@ -149,30 +152,41 @@ class Trials:
         return self._search(candidate, point, near.best if near else None, rival)
 
     def _search(self, candidate: Candidate, point: Point, near: PointRecord | None, rival: Pass | None) -> Pass:
-        one_level, ceiling = tunes_one_level(self._plan.host), present(point.load.ceiling)
-        level = point.load.concurrency if one_level or not near else min(ceiling, present(near.load.concurrency))
+        if tunes_one_level(self._plan.host):
+            record = self._measure(point)
+            return _judged(Search([record], False), [record])
+        # One user on the same cores gives the search its slope, and shows when requests begin to queue.
+        alike, ceiling = (candidate.start, present(point.deployment.placement).servers), present(point.load.ceiling)
+        borrowed = [replace(alone, load=point.load)] if (alone := self._alone.get(alike)) else []
+        jump = min(ceiling, present(near.load.concurrency)) if near else 1
         points: list[PointRecord] = []
-        while True:
+        level: int | None = jump if borrowed else 1
+        while level:
             points.append(record := self._measure(replace(point, load=replace(point.load, concurrency=level))))
-            alone = self._alone.setdefault(candidate.start, record) if level == 1 and record.valid else None
-            # One user on the same engine and model gives the line its slope, and shows when requests begin to queue.
-            alone = alone or self._alone.get(candidate.start)
-            earlier = [alone] if alone and points[0].load.concurrency != 1 else []
-            search = Search(
-                [*(replace(each, load=replace(each.load, ceiling=ceiling)) for each in earlier), *points], False
-            )
-            passing = [each for each in points if each.valid and _strain(search, each) <= 1]
-            found = Pass(tuple(points), max(passing, key=_rate, default=None))
-            if one_level or found.fault or found.crash or self.left_s() <= 0 or _is_settled(search, found, rival):
-                return found
-            if not (load := search.next_load()):
-                return found
-            level = load.concurrency
+            own = [each for each in points if each.load.concurrency == 1]
+            search = Search([*(own or borrowed), *(each for each in points if each not in own)], False)
+            found = _judged(search, points)
+            if found.best is record and level == 1:
+                self._alone.setdefault(alike, record)
+            if found.fault or found.crash or self.left_s() <= self.reserve_s or _is_settled(search, found, rival):
+                break
+            level = load.concurrency if (load := search.next_load()) else None if found.best or own else 1
+            level = jump if level and points == own and jump > 1 else level
+        return found
 
     def _measure(self, point: Point) -> PointRecord:
-        record = self._bench.measure(point, f"{point.deployment.variant}:", self.left_s)
-        self._spent_s[record.id] = record.spent_s
+        """A point that a guard has voided gets one more chance."""
+        for attempt in range(2):
+            record = self._bench.measure(point, f"{point.deployment.variant}:", self.left_s)
+            self._spent_s[f"{record.id} {attempt}"] = record.spent_s
+            if not record.faulty or record.client is None:
+                break
         return record
+
+
+def _judged(search: Search, points: list[PointRecord]) -> Pass:
+    passing = [each for each in points if each.valid and _strain(search, each) <= 1]
+    return Pass(tuple(points), max(passing, key=_rate, default=None))
 
 
 def _rate(point: PointRecord) -> float:
@@ -187,7 +201,7 @@ def _is_settled(search: Search, found: Pass, rival: Pass | None) -> bool:
     """Either it is at its capacity, or it did no more than its rival under the same load, and with no more to spare."""
     if found.best and _strain(search, found.best) >= _NEAR_TARGET:
         return True
-    probe = found.points[0]
+    probe = found.points[-1]
     if rival is None or rival.best is None or probe.load.concurrency != rival.best.load.concurrency:
         return False
     return _rate(probe) <= rival.rate and _strain(search, probe) >= _strain(search, rival.best)

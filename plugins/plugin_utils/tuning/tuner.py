@@ -24,7 +24,7 @@ CANDIDATES = "engine and model"
 _MOST_PASSES = 3  # of a change that is too close to call
 _BEYOND_DRIFT = 0.2  # a gain this large is believed after one
 _AT_CEILING = 0.9
-_MOST_FROM_KNOBS = 1.5  # an engine that is further behind than this is not worth tuning
+_MOST_FROM_KNOBS = 1.5  # an engine that is further behind than this, in its best layout, is not worth tuning
 _CONFIRMING_SHARE = 0.4  # of the budget, at most, unless even two pairs take more
 
 
@@ -53,10 +53,7 @@ class Tuner:
             if candidate in self._passes:
                 leaders[start.engine_name] = max(leaders.get(start.engine_name, candidate), candidate, key=self._rate)
         for leader in sorted(leaders.values(), key=self._rate, reverse=True):
-            if self._rate(leader) * _MOST_FROM_KNOBS < self._rate(self._best):
-                self._record(Step("every knob", leader.label, "skipped", f"it is too far behind {self._best.label}"))
-            else:
-                self._climb(leader)
+            self._climb(leader)
         self._conclude()
 
     def _try_defaults(self) -> None:
@@ -78,6 +75,10 @@ class Tuner:
                 knob = next(each for each in self._knobs(base, leader) if each.name == name)
                 for option in knob.options:
                     leader = self._turn(leader, knob, option, says_skips=not lap)
+                if self._rate(leader) * _MOST_FROM_KNOBS < self._rate(self._best):
+                    behind = f"it is too far behind {self._best.label}"
+                    self._record(Step("the other knobs", leader.label, "skipped", behind))
+                    return
                 if not lap and not any(step.knob == name for step in self._steps) and knob.options:
                     self._record(Step(name, "any", "skipped", "every option gives the same servers here"))
             if leader is before:
@@ -115,7 +116,7 @@ class Tuner:
         """One trial. Says whether the candidate takes the lead."""
         step = Step(knob, label, "skipped", engine=candidate.start.engine_name, against=leader.label)
         self._tried.add(candidate.identity)
-        if not self._has_time(leader):
+        if not self._has_time(leader, scoring=lossy):
             self._record(replace(step, reason=OUT_OF_TIME))
             return False
         try:
@@ -163,12 +164,14 @@ class Tuner:
                 self._passes[each] += [] if again.fault else [again]
         return "worse" if gain < -margin else "within noise"
 
-    def _has_time(self, *like: Candidate) -> bool:
+    def _has_time(self, *like: Candidate, scoring: bool = False) -> bool:
         """For passes like these, and then for the confirmation."""
         pair_s = sum(self._passes[each][0].again_s for each in (self._defaults, self._best))
         share_s = _CONFIRMING_SHARE * 60 * self._plan.settings.tune_budget_minutes
-        reserve_s = min(self._pairs * pair_s, max(confirmation.LEAST_PAIRS * pair_s, share_s))
-        return self._trials.left_s() >= reserve_s + sum(self._passes[each][0].again_s for each in like)
+        trials = self._trials
+        trials.reserve_s = min(self._pairs * pair_s, max(confirmation.LEAST_PAIRS * pair_s, share_s))
+        needed_s = sum(self._passes[each][0].again_s for each in like) + scoring * trials.scoring_s
+        return trials.left_s() >= trials.reserve_s + needed_s
 
     def _rate(self, candidate: Candidate) -> float:
         return fmean(each.rate for each in self._passes[candidate])
@@ -202,8 +205,8 @@ class Tuner:
             name: getattr(settings, name) for name in ("engine", "model", "tokenizer", "workloads", "mode", *TUNABLE)
         }
         if point:  # serve.yml then has room for the users that it was tuned for
-            variables["concurrency"] = [point.load.concurrency]
-            deployment = replace(deployment, most_running=deployment.running_for(point.load))
+            variables["concurrency"] = levels = [present(point.load.concurrency)]
+            deployment = present(self._plan.replan)(replace(settings, concurrency=levels)).deployment
         self._note(
             Tuning(
                 steps=self._steps,

@@ -13,4 +13,6 @@
     image_dir: "{{ install_image_dir | default(omit, true) }}"
     token: "{{ install_hf_token | default(omit, true) }}"
     environment: "{{ install_environment | to_json }}"
+  vars:
+    ansible_pipelining: true # or the token would lie in a file on the host
   register: install_result

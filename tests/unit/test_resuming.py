@@ -1,0 +1,33 @@
+"""What a second attempt at a run may and may not do to the first."""
+
+import threading
+from dataclasses import replace
+
+import pytest
+from ansible_collections.cpubench.llm.plugins.module_utils import sessions
+from ansible_collections.cpubench.llm.plugins.module_utils.errors import Refusal
+from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring.run import _begin
+from ansible_collections.cpubench.llm.plugins.plugin_utils.results.ledger import Ledger
+from support.records import point, stored
+
+
+def test_other_hosts_cannot_join_a_finished_run(tmp_path):
+    run = stored(tmp_path, [point(1)]).run
+    with pytest.raises(Refusal, match="b took no part"):
+        _begin(Ledger(tmp_path), replace(run, hosts={"b": run.hosts["a"]}, finished=None))
+
+
+def test_resuming_one_host_does_not_finish_the_others(tmp_path):
+    run = replace(stored(tmp_path, [point(1), point(1, host="b")]).run, finished=None)
+    Ledger(tmp_path).write_run(run)
+    resumed, done = _begin(Ledger(tmp_path), replace(run, hosts={"a": run.hosts["a"]}))
+    assert resumed.failures == {"b": ["It did not finish."]} and len(done) == 2
+
+
+def test_a_run_whose_lease_is_still_renewed_is_not_taken_over(tmp_path):
+    lease = tmp_path / "sessions/night/a" / sessions.LEASE
+    lease.parent.mkdir(parents=True)
+    lease.touch()
+    threading.Timer(0.1, lease.touch).start()
+    with pytest.raises(Refusal, match="Another job is still working on night"):
+        sessions.refuse_if_tended(tmp_path, "night")
