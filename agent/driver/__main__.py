@@ -59,6 +59,8 @@ async def _serve(folder: Path, setup: jobs.Setup) -> None:
 
     prompts = Prompts(folder, setup)
     target = Target(setup, chat=prompts.has_chat_template)
+    # Only now: on a cold disk, loading torch can hold every thread for longer than a hang is given.
+    threading.Thread(target=_beat, args=[folder / sessions.HEARTBEAT], daemon=True).start()
     write_json(folder / jobs.READY, True)
     for number in count():
         while not (folder / jobs.job_file(number)).exists():
@@ -79,7 +81,6 @@ async def _serve(folder: Path, setup: jobs.Setup) -> None:
 def main() -> None:
     folder = Path(sys.argv[1])
     setup = TypeAdapter(jobs.Setup).validate_json((folder / jobs.SETUP).read_bytes())
-    threading.Thread(target=_beat, args=[folder / sessions.HEARTBEAT], daemon=True).start()
     _configure(folder, setup)
     try:
         asyncio.run(_serve(folder, setup))

@@ -10,6 +10,7 @@
         data:
           cpubench_result: {verdict: unfinished}
         aggregate: false
+      when: plan_question != 'serve'
       run_once: true # noqa: run-once[task] (it is for the whole job)
 
     - name: Plan

@@ -20,4 +20,7 @@ class ActionModule(PlannedAction):
         return {"changed": True, "folder": str(loaded.folder), "archive": archive or {}}
 
     def _versions(self, name: str) -> dict[str, dict[str, str]]:
-        return dict(plain(self.variables["hostvars"][name].get("install_result", {})).get("versions", {}))
+        result = plain(self.variables["hostvars"][name].get("install_result", {}))
+        for reason in result.get("missing", []):
+            say(f"[{name}] What one of the tuner's options needs could not be installed. {reason}")
+        return dict(result.get("versions", {}))

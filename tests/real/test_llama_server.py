@@ -80,3 +80,10 @@ def test_both_engines_score_as_transformers_does_and_a_damaged_model_is_rejected
     )
     assert [each["quality"]["perplexity"] for each in (vllm, whole)] == pytest.approx([truth, truth], rel=0.02)
     assert broken["outcome"] == "rejected" and whole["outcome"] != "rejected"
+
+
+def test_a_served_one_is_measured_as_an_endpoint(lab, other_lab):
+    assert (served := lab.run("serve", cpubench_server_cores=1)).code == 0, served
+    work = {name: lab.variables[name] for name in ("cpubench_workloads", "cpubench_concurrency", "cpubench_window")}
+    run = other_lab.run("baseline", cpubench_endpoint=f"127.0.0.1:{lab.port}", cpubench_loadgen_cpus="0", **work)
+    assert run.code == 0 and float(run.rows[0]["server_itl_ms_mean"]) > 0, run

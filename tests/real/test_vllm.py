@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from ansible_collections.cpubench.llm.plugins.module_utils import software
 from support.lab import BASE_MODEL, needs, needs_root
 from support.rootfs import sh
 
@@ -83,3 +84,15 @@ def test_docker_runs_replicas_behind_a_key(lab, image, docker):
     assert run.record["hosts"]["here"]["deployments"][0]["commands"][0].startswith("docker run")
     assert not [path for path in run.folder.rglob("*") if path.is_file() and b"sk-private" in path.read_bytes()]
     assert not sh("podman", "ps", "--all", "--quiet", "--filter=label=cpubench.llm")
+
+
+@needs_root
+@pytest.mark.containers
+def test_an_image_is_loaded_from_a_folder(tmp_path, podman):
+    name = f"localhost/cpubench-test-saved:{tmp_path.name}"
+    sh("tar", "-cf", tmp_path / "tree", "-C", tmp_path, "--files-from=/dev/null")
+    sh("podman", "import", "--quiet", tmp_path / "tree", name)
+    sh("podman", "save", "--quiet", "--output", tmp_path / "saved.tar", name)
+    sh("podman", "rmi", name)
+    assert software.ensure_image("podman", name, str(tmp_path), check_mode=False)["versions"]["image"]
+    sh("podman", "rmi", name)

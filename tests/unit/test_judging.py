@@ -5,7 +5,7 @@ from ansible_collections.cpubench.llm.plugins.module_utils.jobs import Outcome, 
 from ansible_collections.cpubench.llm.plugins.module_utils.load import STANDARD, Load
 from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring import guards, read_back
 from ansible_collections.cpubench.llm.plugins.plugin_utils.measuring.session import trouble
-from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.settings import LIMITS
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.method import LIMITS
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.units import Units
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.records import SystemTrack
 from support.machines import machine, plan_of, probed

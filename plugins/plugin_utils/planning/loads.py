@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...module_utils.load import Load, Workload
+from .method import targets
 from .plan import Host
-from .settings import SEARCHES, targets
+from .settings import SEARCHES
 
 _WINDOWS_IN_A_BUDGET = 40  # a noisy machine must not spend the tuner's time on a few long windows
 _SHORTEST_TUNING_WINDOW_S = 20

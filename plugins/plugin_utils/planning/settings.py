@@ -6,7 +6,6 @@ docs/variables.md is made from this.
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from typing import Any
@@ -16,9 +15,9 @@ from ...module_utils.conversations import COLUMNS
 from ...module_utils.errors import Refusal
 from ...module_utils.isolation import ISOLATIONS, LAYOUTS, Wishes
 from ...module_utils.kv_cache import DTYPE_BYTES
-from ...module_utils.load import ADAPTIVE, MOST_STREAMS, STANDARD, Target, Window
+from ...module_utils.load import ADAPTIVE, MOST_STREAMS, STANDARD, Window
 from ..engines import ENGINES
-from . import convert
+from . import convert, method
 from .convert import arguments, boolean, choice, cpus, number, record, several, text, whole
 from .workloads import Entry, entries
 
@@ -47,45 +46,6 @@ TUNABLE = (
     ),
     *ENGINE_OWN,
 )
-LIMITS = {
-    "other_work_cores": 0.1,
-    "steal_percent": 10,
-    "throttled_percent": 5,
-    "swap_mib_per_s": 1,
-    "loadgen_cpu_percent": 90,
-    "loadgen_lag_ms": 10,
-    "concurrency_shortfall_percent": 10,
-    "counter_gap_percent": 3,
-    "short_output_percent": 5,
-    "remote_memory_percent": 5,
-}
-PRECISION = {"output_tokens_per_s": 2, "itl_ms": 3, "tpot_ms": 3, "e2e_s": 5, "ttft_ms": 10}
-_TARGET = re.compile(r"(ttft_ms|tpot_ms|itl_ms|e2e_s)(?:_mean|_p(\d\d(?:\.\d+)?))?")
-_DAY_S = 86_400
-_timed_window = record(
-    {"warmup": number(0, _DAY_S), "measure": number(1, _DAY_S), "cooldown": number(0, _DAY_S)}, required=("measure",)
-)
-
-
-def _window(value: Any) -> str | dict[str, float]:
-    if isinstance(value, str) and not re.search(r"[=:]", value):
-        return choice(STANDARD.name, ADAPTIVE)(value)
-    return {"warmup": STANDARD.warmup_s, "measure": 0, "cooldown": 0} | _timed_window(value)
-
-
-def _limits(value: Any) -> dict[str, float]:
-    return LIMITS | record(dict.fromkeys(LIMITS, number(0, 1e6)))(value)
-
-
-def _precision(value: Any) -> dict[str, float]:
-    return PRECISION | record(dict.fromkeys(PRECISION, number(0.1, 100)))(value)
-
-
-def _slo(value: Any) -> dict[str, float]:
-    given = {name.strip().lower(): limit for name, limit in convert.mapping(value).items()}
-    if unknown := [name for name in given if not _TARGET.fullmatch(name)] or ([] if given else ["nothing"]):
-        raise Refusal(f"names {unknown[0]}. Use ttft_ms, tpot_ms, itl_ms or e2e_s, or a percentile such as ttft_ms_p95")
-    return {name: number(0.001, 1e7)(limit) for name, limit in given.items()}
 
 
 def _some_of(names: Iterable[str]) -> dict[str, convert.Converter[Any]]:
@@ -104,11 +64,6 @@ def _knobs(value: Any) -> dict[str, list[dict[str, Any]]]:
         return [option(each if isinstance(each, dict) else {"server_args": each}) for each in convert.items(listed)]
 
     return {name: options(listed) for name, listed in convert.mapping(value).items()}
-
-
-def targets(slo: Mapping[str, float]) -> tuple[Target, ...]:
-    found = ((_TARGET.findall(name)[0], limit) for name, limit in slo.items())
-    return tuple(Target(metric, float(percent) if percent else None, limit) for (metric, percent), limit in found)
 
 
 def _variable(section: str, converter: convert.Converter[Any], default: Any, doc: str, **traits: bool) -> Any:
@@ -147,13 +102,13 @@ class Settings:
     )
     window: str | dict[str, float] = _variable(
         _WORK,
-        _window,
+        method.window,
         STANDARD.name,
         "`standard`, `adaptive`, or `{warmup, measure, cooldown}` in seconds. Searches default to `adaptive`.",
     )
     precision: dict[str, float] = _variable(
         _WORK,
-        _precision,
+        method.precision,
         {},
         "The 95% intervals, in percent, at which an [adaptive window](method.md#adaptive-windows) closes.",
     )
@@ -194,7 +149,7 @@ class Settings:
 
     slo: dict[str, float] = _variable(
         _CAPACITY,
-        _slo,
+        method.slo,
         "{tpot_ms: 100}",
         "Targets for `ttft_ms`, `tpot_ms`, `itl_ms` or `e2e_s`: the mean, or a percentile as in `ttft_ms_p95`.",
     )
@@ -286,7 +241,9 @@ class Settings:
         None,
         "The KV cache of each worker. By default sized for the longest workload at the highest concurrency.",
     )
-    limits: dict[str, float] = _variable(PLACEMENT, _limits, {}, "Other thresholds for the [guards](method.md#guards).")
+    limits: dict[str, float] = _variable(
+        PLACEMENT, method.limits, {}, "Other thresholds for the [guards](method.md#guards)."
+    )
 
     engine: list[str] = _variable(
         _SERVER,
@@ -322,7 +279,7 @@ class Settings:
         _SERVER, arguments, [], "What starts a native server, in place of `vllm serve` or `llama-server`."
     )
     startup_timeout_s: int = _variable(
-        _SERVER, whole(1, _DAY_S), 1800, "How long a server may take to answer.", incidental=True
+        _SERVER, whole(1, method.DAY_S), 1800, "How long a server may take to answer.", incidental=True
     )
     endpoint: str | None = _variable(
         _SERVER,
@@ -472,7 +429,7 @@ class Settings:
     @property
     def timing(self) -> Window:
         if self.window == ADAPTIVE:
-            least_requests = max(target.requests_needed for target in targets(self.slo))
+            least_requests = max(target.requests_needed for target in method.targets(self.slo))
             return Window(ADAPTIVE, 0, STANDARD.measure_s, 0, tuple(self.precision.items()), least_requests)
         if isinstance(self.window, str):
             return STANDARD

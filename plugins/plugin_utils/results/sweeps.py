@@ -17,6 +17,7 @@ _NEAR_PEAK = 0.8
 _FULL_CACHE_PERCENT = 95
 _QUEUED_SHARE = 0.1
 _PREFILL_SHARE = 0.5
+_MEMORY_BOUND_PERCENT = 50
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ class Sweep:
             return "unknown", "the server gave no metrics"
         if waiting >= max(1, _QUEUED_SHARE * (row.load.concurrency or 0)):
             return "queueing", f"{at} an average of {waiting:.1f} requests were waiting for a place in the batch"
+        if (share := row.mean("ceiling.percent")) and share < _MEMORY_BOUND_PERCENT:
+            return "compute", f"{at} nothing queues, and decoding reaches only {share:.0f}% of the memory ceiling"
         if prefill is None:
             return "prefill or memory bandwidth", "a point with one request at a time would tell which"
         return (
