@@ -8,7 +8,7 @@ demo: $(VENV)/.requirements
 	ANSIBLE_CONFIG=playbooks/ansible.cfg ansible-playbook playbooks/baseline.yml -i inventories/local
 
 test: lint sanity
-	pytest
+	pytest --durations=15
 
 test-quick: $(VENV)/.requirements-dev
 	pytest tests/unit

@@ -62,7 +62,7 @@ def test_names_stay_text(opened):
     assert page.evaluate("window.hacked") is None
     assert page.locator("img, .legend a").count() == 0
     assert name in page.locator("h1").inner_text()
-    assert name in page.locator("#scaling .legendtext").first.text_content()
+    assert name in page.locator("#frontier .legendtext").first.text_content()
 
 
 def test_a_thousand_points_open_on_a_readable_part(opened):

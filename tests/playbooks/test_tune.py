@@ -29,6 +29,8 @@ def test_it_finds_the_fast_setting_and_serve_takes_its_variables(lab):
 
     assert len(list(run.folder.glob("raw/logs/*/server0.log"))) == run.output.count("] Starting ")
 
+    assert [row["rejected"] for row in run.rows if "--lossy" in row["variant"]] == ["true"]
+
     record = json.loads((run.folder / "run.json").read_text())
     (run.folder / "run.json").write_text(json.dumps({**record, "finished": None}))
     resumed = lab.run("tune", cpubench_tune_knobs=KNOBS)

@@ -6,7 +6,7 @@ import math
 import pytest
 from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.quality_text import _DEFAULT
 from support import gguf, rootfs
-from support.lab import MODEL, needs
+from support.lab import MODEL, needs, needs_root
 from support.rootfs import sh
 
 pytestmark = needs("micromamba")
@@ -87,3 +87,16 @@ def test_a_served_one_is_measured_as_an_endpoint(lab, other_lab):
     work = {name: lab.variables[name] for name in ("cpubench_workloads", "cpubench_concurrency", "cpubench_window")}
     run = other_lab.run("baseline", cpubench_endpoint=f"127.0.0.1:{lab.port}", cpubench_loadgen_cpus="0", **work)
     assert run.code == 0 and float(run.rows[0]["server_itl_ms_mean"]) > 0, run
+
+
+@needs_root
+@pytest.mark.containers
+def test_in_a_container_whose_entry_point_is_the_server(lab, image):
+    name, prefix = "localhost/cpubench-test-llama", gguf.conda_build()
+    maker = sh("podman", "create", image["cpubench_image"]).strip()
+    sh("podman", "cp", prefix, f"{maker}:/app")
+    sh("podman", "commit", "--quiet", '--change=ENTRYPOINT ["/app/bin/llama-server"]', maker, name)
+    sh("podman", "rm", maker)
+    run = lab.run("baseline", cpubench_runtime="podman", cpubench_server_cores=1, **image | {"cpubench_image": name})
+    sh("podman", "rmi", name)
+    assert run.code == 0 and run.record["hosts"]["here"]["deployments"][0]["commands"][0].startswith("podman run"), run

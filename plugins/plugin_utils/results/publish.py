@@ -39,7 +39,8 @@ class Published:
 def everything(results: Results) -> Published:
     run, rows = results.run, rows_of(results)
     sweeps, labels = sweeps_of(rows), Labels(rows)
-    flat = [{**columns(row), "run_id": run.run_id, "started": run.started} for row in rows]
+    named = {"run_id": run.run_id, "started": run.started}
+    flat = [columns(row) | tuning.columns(results.tunings, row.configuration) | named for row in rows]
     searches, compared = capacity.capacities(results), comparison.with_reference(results)
     concluded = [*map(capacity.finding, searches), *(tuning.finding(*each) for each in results.tunings.items())]
     sentences = {

@@ -169,6 +169,7 @@ class Step:
     outcome: str
     reason: str = ""
     engine: str | None = None
+    variant: str | None = None  # that its points have
     against: str | None = None  # the leader at the time
     concurrency: int | None = None
     output_tokens_per_s: float | None = None

@@ -6,10 +6,12 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from statistics import fmean
+from typing import Any
 
+from ..planning.plan import CONFIRMING
 from ..wording import counted, figure, table
 from . import reproduce
-from .records import OUT_OF_TIME, Quality, Step, Tuning
+from .records import OUT_OF_TIME, Configuration, Quality, Step, Tuning
 
 
 def gain(tunings: Mapping[str, Tuning]) -> float | None:
@@ -35,6 +37,18 @@ def files(run_id: str, tunings: Mapping[str, Tuning]) -> dict[str, str]:
             comments += [f"The same on {name}, as a plain container command:", *(f"  {line}" for line in each.commands)]
         found["tuned.yml"] = reproduce.as_yaml(comments, hosts)
     return found
+
+
+def columns(tunings: Mapping[str, Tuning], configuration: Configuration) -> dict[str, Any]:
+    """For summary.csv, so that no one reads a variant's speed without its quality."""
+    steps = tunings[configuration.host].steps if configuration.host in tunings else []
+    variant = (configuration.variant or "").removesuffix(CONFIRMING)
+    step = next((each for each in steps if each.variant == variant and each.quality), None)
+    return {
+        "perplexity": step and step.quality and step.quality.perplexity,
+        "perplexity_loss_percent": step and step.quality and step.quality.loss_percent,
+        "rejected": step and step.outcome == "rejected",
+    }
 
 
 def quality(found: Quality | None) -> str:

@@ -181,6 +181,7 @@ class Tuner:
         return replace(
             step,
             engine=candidate.start.engine_name,
+            variant=candidate.label,
             concurrency=best.load.concurrency if best else None,
             output_tokens_per_s=self._rate(candidate) or None,
             ceiling_percent=best.ceiling.percent if best and best.ceiling else None,

@@ -19,7 +19,7 @@ function element(parent, tag, text, className) {
 function draw(id, traces, layout) {
   const chart = document.getElementById(id);
   chart.parentElement.hidden = !traces.length;
-  const base = { height: 340, margin: { l: 55, r: 10, t: 10, b: 45 }, font: { family: "system-ui, sans-serif" }, colorway: COLOURS };
+  const base = { height: 340 + 19 * Math.max(0, traces.length - 4), margin: { l: 55, r: 10, t: 10, b: 45 }, font: { family: "system-ui, sans-serif" }, colorway: COLOURS };
   const legend = { orientation: "h", yanchor: "bottom", y: 1.02, font: { size: 11 } };
   if (traces.length) Plotly.react(chart, traces, { ...base, legend, ...layout }, { displayModeBar: false, responsive: true });
 }
@@ -41,7 +41,8 @@ function line(sweep, index, x, y, yInterval, more) {
 
 function drawCharts(shown) {
   const sweeps = grouped(shown, "label").map((sweep) => sweep.sort((a, b) => (a.concurrency ?? a.rate_per_s) - (b.concurrency ?? b.rate_per_s)));
-  const overLevels = (y, interval) => sweeps.flatMap((sweep, index) => (sweep[0].concurrency ? [line(sweep, index, "concurrency", y, interval)] : []));
+  const swept = distinct(shown, "concurrency").filter(Boolean).length > 1;
+  const overLevels = (y, interval) => sweeps.flatMap((sweep, index) => (swept && sweep[0].concurrency ? [line(sweep, index, "concurrency", y, interval)] : []));
   const levels = axis("Simultaneous requests", { type: "log", tickvals: distinct(shown, "concurrency").filter(Boolean) });
   const tokens = () => axis("Output tokens/s");
   const frontier = sweeps.map((sweep, index) => line(sweep, index, "tpot_ms_mean", THROUGHPUT, THROUGHPUT + "_ci95", { error_x: bars(sweep, "tpot_ms_ci95") }));
@@ -72,7 +73,7 @@ function drawCharts(shown) {
 }
 
 function setUpFilters() {
-  const valid = rows.filter((row) => row.valid);
+  const valid = rows.filter((row) => row.valid && !row.rejected);
   const chosen = {};
   const shown = () => valid.filter((row) => Object.entries(chosen).every(([key, value]) => value === undefined || row[key] === value));
   for (const key of ["workload", "model", "phase", "host"]) {
