@@ -23,29 +23,28 @@ controller_credential_types:
       extra_vars:
         cpubench_api_key: !unsafe "{{ api_key }}"
 
+template_defaults: &template
+  project: cpubench
+  inventory: cpubench
+  credentials: [cpubench hosts]
+  execution_environment: cpubench
+  ask_credential_on_launch: true
+  ask_limit_on_launch: true
+
+# Without an archive, the results would be deleted with the job.
+measuring_defaults: &measuring
+  <<: *template
+  extra_vars: {cpubench_archive_dir: ~/cpubench-results}
+  survey_enabled: true
+
 controller_templates:
-  - &template
-    name: cpubench teardown
-    playbook: awx/playbooks/teardown.yml
-    project: cpubench
-    inventory: cpubench
-    credentials: [cpubench hosts]
-    execution_environment: cpubench
-    ask_credential_on_launch: true
-    ask_limit_on_launch: true
+  - {<<: *template, name: cpubench preflight, playbook: awx/playbooks/preflight.yml}
+  - {<<: *template, name: cpubench teardown, playbook: awx/playbooks/teardown.yml}
 
-  - <<: *template
-    name: cpubench preflight
-    playbook: awx/playbooks/preflight.yml
-
-  # Without an archive, the results would be deleted with the job.
-  - &measuring
-    <<: *template
+  - <<: *measuring
     name: cpubench baseline
     playbook: awx/playbooks/baseline.yml
-    extra_vars: {cpubench_archive_dir: ~/cpubench-results}
-    survey_enabled: true
-    survey_spec:
+    survey_spec: &phases
       name: ""
       description: A question that is left blank keeps the inventory's value.
       spec:
@@ -56,9 +55,7 @@ controller_templates:
         - {variable: cpubench_window, question_name: Window, type: multiplechoice, choices: [standard, adaptive], required: false}
         - {variable: cpubench_repeats, question_name: Passes, type: integer, min: 1, max: 100, required: false}
 
-  - <<: *measuring
-    name: cpubench methodology
-    playbook: awx/playbooks/methodology.yml
+  - {<<: *measuring, name: cpubench methodology, playbook: awx/playbooks/methodology.yml, survey_spec: *phases}
 
   - <<: *measuring
     name: cpubench capacity
