@@ -14,6 +14,8 @@ from support.lab import ROOT
 def holds(read, stored):
     if isinstance(stored, dict):
         return all(holds(read[name], value) for name, value in stored.items() if name not in ("format", "valid"))
+    if isinstance(stored, list):
+        return all(holds(*pair) for pair in zip(read, stored, strict=True))
     return read == stored
 
 

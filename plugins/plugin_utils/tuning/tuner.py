@@ -97,7 +97,7 @@ class Tuner:
         candidate = leader.turned(knob.name, option)
         skip = option.skip or (None if knob.moves_ceiling else self._at_ceiling(leader))
         try:
-            if not skip and candidate.identity in self._tried:
+            if not skip and (candidate.identity in self._tried or self._has_failed(leader, option)):
                 return leader
         except Refusal as refusal:
             skip = refusal.problems[0]
@@ -106,6 +106,11 @@ class Tuner:
         if says_skips:
             self._record(Step(knob.name, option.label, "skipped", skip, engine=leader.start.engine_name))
         return leader
+
+    def _has_failed(self, leader: Candidate, option: Option) -> bool:
+        """Another knob will not mend a crash, or the answers."""
+        same = (step for step in self._steps if (step.engine, step.option) == (leader.start.engine_name, option.label))
+        return any(step.outcome in ("crashed", "rejected") for step in same)
 
     def _at_ceiling(self, leader: Candidate) -> str | None:
         best = self._passes[leader][0].best
