@@ -94,6 +94,7 @@ def test_the_hosts_disk_fills(lab, installed, small_disk):
     assert "is full" in (said := reason(lab, playbook)) or "No space left" in said
 
 
+@pytest.mark.long
 @needs_root
 def test_the_controllers_disk_fills_and_the_run_resumes(lab, small_disk):
     (lab.folder / "results").symlink_to(small_disk)
@@ -107,6 +108,7 @@ def test_the_controllers_disk_fills_and_the_run_resumes(lab, small_disk):
     assert resumed.code == 0 and resumed.points[0] == kept, resumed
 
 
+@pytest.mark.long
 def test_a_second_run_is_refused_and_the_first_goes_on(lab, other_lab):
     playbook = lab.start("baseline", cpubench_concurrency=1, cpubench_window={"warmup": 8, "measure": 3})
     wait_for(lambda: "1/1" in lab.output)

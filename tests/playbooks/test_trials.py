@@ -71,7 +71,7 @@ def test_a_small_file_that_wraps_around_gets_no_hits_and_both_sides_get_the_same
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["mt_bench.jsonl", "xquad.en.json"])
+@pytest.mark.parametrize("name", [pytest.param("mt_bench.jsonl", marks=pytest.mark.long), "xquad.en.json"])
 def test_real_prompts_share_prefixes(lab, name):
     run = lab.run("production", cpubench_dataset=str(SHARED / "prompts" / name))
     assert run.code == 0, run
@@ -153,7 +153,7 @@ def test_other_work_on_the_servers_cores_voids_the_point(lab):
     assert "Other work took" in run.rows[0]["reason"]
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [pytest.param(signal.SIGINT, marks=pytest.mark.long), signal.SIGKILL])
 def test_an_interrupted_run_leaves_nothing_running_and_resumes(lab, how):
     playbook = lab.start("baseline", cpubench_concurrency="1,2")
     wait_for(lambda: "2/2" in lab.output)
@@ -197,6 +197,7 @@ def test_a_fleet_larger_than_the_forks_runs_side_by_side_and_survives_a_bad_host
     assert run.says("Did you mean cpubench_concurrency?")
 
 
+@pytest.mark.long
 def test_two_names_for_one_machine_take_turns(lab):
     lab.groups["dut"]["hosts"] = {"first": LOCAL, "second": LOCAL}
     run = lab.run("baseline")

@@ -82,6 +82,7 @@ def test_both_engines_score_as_transformers_does_and_a_damaged_model_is_rejected
     assert broken["outcome"] == "rejected" and whole["outcome"] != "rejected"
 
 
+@pytest.mark.long
 def test_a_served_one_is_measured_as_an_endpoint(lab, other_lab):
     assert (served := lab.run("serve", cpubench_server_cores=1)).code == 0, served
     work = {name: lab.variables[name] for name in ("cpubench_workloads", "cpubench_concurrency", "cpubench_window")}

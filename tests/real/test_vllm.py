@@ -39,6 +39,7 @@ def test_the_three_phases_agree_with_the_servers_own_figures(lab):
     assert not lab.processes()
 
 
+@pytest.mark.long
 def test_two_ranks_of_a_base_model(lab):
     run = lab.run("baseline", cpubench_model=BASE_MODEL, cpubench_tensor_parallel=2, **BOTH_CORES)
     assert run.code == 0, run
@@ -53,6 +54,7 @@ def test_two_ranks_of_a_base_model(lab):
     assert point["client"]["prompt_tokens_mean"] == 32
 
 
+@pytest.mark.long
 @needs("haproxy")
 def test_replicas_share_the_load_behind_haproxy(lab):
     run = lab.run("baseline", cpubench_replicas=2, cpubench_concurrency=4, **BOTH_CORES)
