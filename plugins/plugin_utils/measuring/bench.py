@@ -37,7 +37,7 @@ class Bench:
         self._broken: dict[Deployment, str] = {}
         self._proven: set[Deployment] = set()
         self._bandwidths: dict[frozenset[int], float] = {}
-        self._start_s = 0.0
+        self._start_s = self._uncharged_s = 0.0
         # A resumed run keeps its prompts, so that both sides of phase 3 match. An endpoint may have cached them.
         self._salt = secrets.token_hex() if plan.settings.endpoint else run.folder.name
         self._closed = False
@@ -67,7 +67,7 @@ class Bench:
                 record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends))
         except Refusal as refusal:
             record = replace(blank, reasons=[str(refusal)], abandoned=point.deployment.may_crash)
-        record = replace(record, spent_s=time.monotonic() - began)
+        record, self._uncharged_s = replace(record, spent_s=time.monotonic() - began + self._uncharged_s), 0
         self._ledger.write_point(record)
         self.say(f"{title} is INVALID. {' '.join(record.reasons)}" if record.faulty else _result(record))
         return record
@@ -80,7 +80,10 @@ class Bench:
         try:
             with self._serving_for(point) as trial:
                 self.say(f"{point.deployment.variant}: scoring its quality")
-                scores = Scores(trial.score(context_tokens), time.monotonic() - began)
+                # The start is charged to the point, whose cost then says what another pass will take.
+                scoring = time.monotonic()
+                scores = Scores(trial.score(context_tokens), time.monotonic() - scoring)
+                self._uncharged_s = scoring - began
         except Refusal as refusal:
             scores = Scores([], time.monotonic() - began, str(refusal))
         self._ledger.write_scores(name, scores)
