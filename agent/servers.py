@@ -64,7 +64,9 @@ def describe(
         }
 
 
-def read_back(folder: Path, ready_urls: dict[str, str], worker: str, weights: list[str]) -> dict[str, Any]:
+def read_back(
+    folder: Path, ready_urls: dict[str, str], worker: str, pids: dict[str, list[str]], weights: list[str]
+) -> dict[str, Any]:
     """For each server that still answers: every process's threads and their affinity, and each worker's memory."""
     units = sessions.status(folder)["units"]
     servers: dict[str, list[dict[str, Any]]] = {}
@@ -72,7 +74,7 @@ def read_back(folder: Path, ready_urls: dict[str, str], worker: str, weights: li
         with suppress(Refusal, OSError):  # it has died, which `health` reports
             _fetch(url, None, timeout_s=30)
             family = processes.family(sessions.root_pid(units[name]))
-            servers[name] = [_process(each, units[name]["container"], worker, weights) for each in family]
+            servers[name] = [_process(each, units[name]["container"], worker, pids[name], weights) for each in family]
     others = [unit for name, unit in units.items() if name not in ready_urls and unit["exit"] is None]
     watched = {
         "server": [process["pid"] for server in servers.values() for process in server],
@@ -89,10 +91,10 @@ def _fetch(url: str, key: str | None, timeout_s: float, body: bytes | None = Non
 
 
 def _process(
-    process: processes.Process, container: list[str] | None, worker: str, weights: list[str]
+    process: processes.Process, container: list[str] | None, worker: str, pids: list[str], weights: list[str]
 ) -> dict[str, Any]:
     title = read(f"/proc/{process.pid}/cmdline").partition("\0")[0].strip()
-    is_worker = bool(re.search(worker, process.name) or re.search(worker, title))
+    is_worker = bool(re.search(worker, process.name) or re.search(worker, title)) or _inner_pid(process.pid) in pids
     affinities: Counter[str] = Counter()
     with suppress(FileNotFoundError):
         for thread in os.listdir(f"/proc/{process.pid}/task"):
@@ -107,12 +109,16 @@ def _process(
     }
 
 
+def _inner_pid(pid: int) -> str:
+    """As the process itself sees it, or "" if it has gone."""
+    return "".join(re.findall(r"^NSpid:.*\b(\d+)$", read(f"/proc/{pid}/status"), re.M))
+
+
 def _private(pid: int, container: list[str] | None, name: str) -> str:
     if container is None:
         return read(f"/proc/{pid}/{name}")
     # A container's processes may belong to root, whose files in /proc only the container itself can read.
-    inner_pid = re.findall(r"^NSpid:.*\b(\d+)$", read(f"/proc/{pid}/status"), re.M)[0]
-    return commands.run([container[0], "exec", container[1], "cat", f"/proc/{inner_pid}/{name}"])
+    return commands.run([container[0], "exec", container[1], "cat", f"/proc/{_inner_pid(pid)}/{name}"])
 
 
 def memory_by_node(numa_maps: str, weights: list[str]) -> dict[int, float]:

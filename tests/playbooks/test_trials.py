@@ -59,7 +59,10 @@ def test_a_small_file_that_wraps_around_gets_no_hits_and_both_sides_get_the_same
         "Prompt\n" + "".join(f"{word * 90} {{{{ 7 * 7 }}}}\n" for word in ("one ", "two ", "six "))
     )
     run = lab.run(
-        "production", cpubench_dataset="prompts.csv", cpubench_concurrency=1, **stand_in_variables(record=str(sent))
+        "production",
+        cpubench_dataset="prompts.csv",
+        cpubench_concurrency=1,
+        **stand_in_variables(record=str(sent), untitled=True),
     )
     assert run.code == 0, run
     assert float(run.rows[1]["prefix_hit_percent"]) == 0

@@ -49,7 +49,7 @@ def build_disk():
         (root / "opt/guidellm").symlink_to(rootfs.venv("guidellm"))
         version = (root / "usr/bin/python3").resolve().name.removeprefix("python")
         wheels = ["--only-binary=:all:", f"--python-version={version}", f"--dest={root}/opt/wheels"]
-        sh(sys.executable, "-m", "pip", "download", "--quiet", *wheels, "psutil", "huggingface-hub")
+        sh(sys.executable, "-m", "pip", "download", "--quiet", *wheels, "psutil", "huggingface-hub", "numpy")
         sh("chroot", root, "useradd", "--create-home", "--shell=/bin/bash", "bench")
         (DISK / "key").unlink(missing_ok=True)
         sh("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", DISK / "key")

@@ -34,6 +34,7 @@ class Behaviour:
     die_after: int = 0  # requests
     hang_after: int = 0
     crash_at_start: str = ""
+    untitled: bool = False  # its workers are known only from its log
     ignore_binding: bool = False
     memory_node: int = -1
     like_ovms: bool = False  # routes under /v3, no running usage and no metrics
@@ -57,7 +58,9 @@ def start_worker(cpus, behave):
         return
     libc = ctypes.CDLL(None)
     libc.prctl(SET_DEATH_SIGNAL, signal.SIGKILL)
-    libc.prctl(SET_NAME, b"VLLM::Worker")
+    print(f"(Worker pid={os.getpid()}) started", flush=True)
+    if not behave.untitled:
+        libc.prctl(SET_NAME, b"VLLM::Worker")
     if not behave.ignore_binding:
         os.sched_setaffinity(0, cpus)
     own_node = int(next(Path(f"/sys/devices/system/cpu/cpu{cpus[0]}").glob("node*")).name[4:])

@@ -83,9 +83,9 @@ class Engine(ABC):
 
     @abstractmethod
     def facts(self, pages: Mapping[str, str], log: str) -> dict[str, str]:
-        """How a started server says that it runs: `cache_tokens`, `prefix_cache` (on or off), and whatever its knobs
-        set, with `cache_value_bytes` if that is not the served type's size.
+        """How a started server says that it runs: `cache_tokens`, `prefix_cache` (on or off), and what its knobs set.
 
+        It may add `cache_value_bytes`, if that is not the served type's size, and `worker_pids`, as it sees them.
         Besides `fact_paths`, the pages hold `warm_up`, its answer to a prompt that it has seen before.
         """
 

@@ -82,6 +82,7 @@ class Servers:
             "servers.read_back",
             ready_urls={name: url + self._engine.ready_path for name, url in self.urls.items()},
             worker=self._engine.worker_title,
+            pids={name: facts.get("worker_pids", "").split() for name, facts in self.facts.items()},
             weights=list(model.mounts) or [installs.model_path(self._plan.host, model)],
         )
         if problem := trouble(found, self._engine.advice):
