@@ -8,19 +8,20 @@ from support.lab import Lab, endpoint, stand_in_variables
 from support.namespaces import two_hosts
 
 WINDOW = {"warmup": 1, "measure": 2}
+START_S = 15
 
 
 def outside_windows_s(lab: Lab, points: int) -> float:
-    """The stand-in starts at once, so this includes GuideLLM's start, which a real server's would hide."""
+    """And outside the server's start, which is long enough to hide GuideLLM's, as vLLM's is."""
     began = time.perf_counter()
     run = lab.run(
         "baseline",
         cpubench_concurrency=list(range(1, points + 1)),
         cpubench_run_id=f"run{time.time_ns()}",
-        **stand_in_variables(),
+        **stand_in_variables(start_s=START_S),
     )
     assert run.code == 0, run
-    return time.perf_counter() - began - points * sum(WINDOW.values())
+    return time.perf_counter() - began - START_S - points * sum(WINDOW.values())
 
 
 def report_overhead(lab: Lab, kind: str) -> None:

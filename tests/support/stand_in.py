@@ -33,6 +33,7 @@ class Behaviour:
     others_tokens: int = 0  # counted with each request, as if someone else were calling
     die_after: int = 0  # requests
     hang_after: int = 0
+    start_s: float = 0
     crash_at_start: str = ""
     untitled: bool = False  # its workers are known only from its log
     ignore_binding: bool = False
@@ -205,6 +206,7 @@ def main():
         sys.exit(options.behave.crash_at_start)
     for cpus in filter(None, os.environ.get("VLLM_CPU_OMP_THREADS_BIND", "").split("|")):
         start_worker(parse_cpus(cpus), options.behave)
+    time.sleep(options.behave.start_s)
     asyncio.run(serve(options))
 
 
