@@ -156,7 +156,7 @@ class Vllm(Engine):
             batch_tokens=r"'max_num_batched_tokens': (\d+)",
             batch_requests=r"'max_num_seqs': (\d+)",
         )
-        # Its processes fail to take their titles under some orders of the environment, which Podman shuffles.
+        # In a container its processes sometimes fail to take their titles.
         facts["worker_pids"] = " ".join(sorted(set(re.findall(r"\(Worker\w* pid=(\d+)\)", log))))
         cache = found_in(
             found_in(pages["/metrics"], line=r"vllm:cache_config_info(\{.*)").get("line", ""),

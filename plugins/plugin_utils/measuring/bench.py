@@ -31,7 +31,7 @@ class Bench:
         say: Callable[[str], None],
     ) -> None:
         self._run, self._plan, self._links, self._ledger, self._done = run, plan, links, ledger, done
-        self.say: Callable[[str], None] = lambda line: say(f"[{plan.host.name}] {line}")
+        self._say: Callable[[str], None] = lambda line: say(f"[{plan.host.name}] {line}")
         self._trial: Trial | None = None
         self._serving: object = None
         self._broken: dict[Deployment, str] = {}
@@ -61,7 +61,7 @@ class Bench:
         try:
             with self._serving_for(point) as trial:
                 ends = time.monotonic() + left_s()
-                self.say(f"{title}; {duration(ends - time.monotonic())} left")
+                self._say(f"{title}; {duration(ends - time.monotonic())} left")
                 # The same seed whatever the server's settings, so that all get the same requests.
                 seed = int(digest(self._salt, load.workload, load.level, point.repeat)[:7], 16)
                 record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends))
@@ -69,7 +69,7 @@ class Bench:
             record = replace(blank, reasons=[str(refusal)], abandoned=point.deployment.may_crash)
         record, self._uncharged_s = replace(record, spent_s=time.monotonic() - began + self._uncharged_s), 0
         self._ledger.write_point(record)
-        self.say(f"{title} is INVALID. {' '.join(record.reasons)}" if record.faulty else _result(record))
+        self._say(f"{title} is INVALID. {' '.join(record.reasons)}" if record.faulty else _result(record))
         return record
 
     def score(self, point: Point, context_tokens: int) -> Scores:
@@ -79,7 +79,7 @@ class Bench:
             return known
         try:
             with self._serving_for(point) as trial:
-                self.say(f"{point.deployment.variant}: scoring its quality")
+                self._say(f"{point.deployment.variant}: scoring its quality")
                 # The start is charged to the point, whose cost then says what another pass will take.
                 scoring = time.monotonic()
                 scores = Scores(trial.score(context_tokens), time.monotonic() - scoring)
@@ -132,7 +132,7 @@ class Bench:
             raise InterruptedError
         if placement := deployment.placement:
             cores, cache = counted(len(placement.server_cpus), "core"), "on" if deployment.prefix_cache else "off"
-            self.say(f"Starting {deployment.name} with {deployment.engine_name} on {cores}, prefix cache {cache}")
+            self._say(f"Starting {deployment.name} with {deployment.engine_name} on {cores}, prefix cache {cache}")
         began = time.monotonic()
         trial.start(self._bandwidths)
         self._start_s = time.monotonic() - began if placement else 0
@@ -160,7 +160,7 @@ class Bench:
         so_far = "warming up"
         if progress:
             so_far = f"{figure(progress['output_tokens_per_s'])} tokens/s over {progress['measured_s']:.0f} s so far"
-        self.say(f"    {so_far}; {duration(ends - time.monotonic())} left")
+        self._say(f"    {so_far}; {duration(ends - time.monotonic())} left")
 
 
 def _result(record: PointRecord) -> str:

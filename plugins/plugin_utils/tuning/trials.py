@@ -130,9 +130,8 @@ class Trials:
     def quality(self, candidate: Candidate) -> Quality:
         """The first to be scored is the reference."""
         workload = candidate.start.workloads[0]
-        blocks = ceil(
-            (workload.prompt.most + workload.output.most) / BLOCK_TOKENS
-        )  # which every candidate has room for
+        # Every candidate has room for these.
+        blocks = ceil((workload.prompt.most + workload.output.most) / BLOCK_TOKENS)
         scores = self._bench.score(candidate.point, min(_LONGEST_PASSAGE_TOKENS, blocks * BLOCK_TOKENS) - 1)
         self._spent_s[f"scoring {candidate.label}"] = scores.spent_s
         self.scoring_s = max(self.scoring_s, scores.spent_s)
@@ -170,8 +169,10 @@ class Trials:
                 self._alone.setdefault(alike, record)
             if found.fault or found.crash or self.left_s() <= self.reserve_s or _is_settled(search, found, rival):
                 break
-            level = load.concurrency if (load := search.next_load()) else None if found.best or own else 1
-            level = jump if level and points == own and jump > 1 else level
+            if load := search.next_load():
+                level = jump if points == own and jump > 1 else load.concurrency
+            else:  # the borrowed point does not count as its own, so with nothing passed it tries one user itself
+                level = None if found.best or own else 1
         return found
 
     def _measure(self, point: Point) -> PointRecord:
