@@ -44,11 +44,13 @@ def load_s(run: Run) -> float:
 def main(workload: str = "chat", levels: str = "1,2,4,8,16,32") -> None:
     lab = Lab(Path(tempfile.mkdtemp(prefix="cpubench-windows-")))
     lab.variables |= {**DEMO, "cpubench_workloads": workload, "cpubench_concurrency": levels}
-    adaptive = lab.run("baseline", cpubench_window="adaptive", cpubench_run_id="adaptive")
     playbook = lab.start("baseline", cpubench_window="standard", cpubench_run_id="standard")
     print(f"The harness uses {harness_percent(lab):.2f}% of a core.")
     playbook.wait()
     standard = lab.finish(playbook)
+    playbook = lab.start("baseline", cpubench_window="adaptive", cpubench_run_id="adaptive")
+    playbook.wait()
+    adaptive = lab.finish(playbook)
     if adaptive.code or standard.code:
         sys.exit(f"A run failed; see {lab.folder}.")
     for short, long in zip(adaptive.rows, standard.rows, strict=True):
