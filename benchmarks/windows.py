@@ -1,18 +1,21 @@
 """Adaptive windows against standard ones on real vLLM, and what the harness costs during the standard ones.
 
-The arguments are a workload and its levels. The default, chat 1,2,4,8,16,32, takes over an hour.
+The arguments are a playbook, a workload and its levels. With none it runs all of CASES, which takes two to three hours.
 """
 
+import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 import psutil
 from support.lab import DEMO, Lab, Run, wait_for
 
 FIGURES = ("output_tokens_per_s", "itl_ms_mean", "ttft_ms_mean")
 WATCHED_S = 420
+CASES = [("baseline", "chat", "1,2,4,8,16,32"), ("realistic", "chat", "8"), ("baseline", "summarization", "8")]
 
 
 def harness_percent(lab: Lab) -> float:
@@ -41,33 +44,49 @@ def load_s(run: Run) -> float:
     return last - min(point["opened"] - point["warmup_s"] for point in run.points)
 
 
-def main(workload: str = "chat", levels: str = "1,2,4,8,16,32") -> None:
-    lab = Lab(Path(tempfile.mkdtemp(prefix="cpubench-windows-")))
-    lab.variables |= {**DEMO, "cpubench_workloads": workload, "cpubench_concurrency": levels}
-    playbook = lab.start("baseline", cpubench_window="standard", cpubench_run_id="standard")
-    print(f"The harness uses {harness_percent(lab):.2f}% of a core.")
-    playbook.wait()
-    standard = lab.finish(playbook)
-    playbook = lab.start("baseline", cpubench_window="adaptive", cpubench_run_id="adaptive")
-    playbook.wait()
-    adaptive = lab.finish(playbook)
-    if adaptive.code or standard.code:
-        sys.exit(f"A run failed; see {lab.folder}.")
+def wander_percent(point: dict[str, Any]) -> float:
+    """How far each tenth of a window is from the whole (RMS). No window ten times shorter can expect to come closer."""
+    steps = point["client_timeline"]["output_tokens_per_s"]
+    size = len(steps) // 10
+    tenths = [statistics.fmean(steps[start : start + size]) for start in range(0, len(steps), size)]
+    return float(100 * statistics.pstdev(tenths) / statistics.fmean(tenths))
+
+
+def compare(standard: Run, adaptive: Run) -> None:
+    long_points, short_points = ({p["load"]["concurrency"]: p for p in run.points} for run in (standard, adaptive))
     for short, long in zip(adaptive.rows, standard.rows, strict=True):
+        level = int(long["concurrency"])
+        own, claimed = (points[level]["precision_percent"][FIGURES[0]] for points in (long_points, short_points))
         gaps = (
             f"{name} {float(long[name]):.1f} ({float(short[name]) / float(long[name]) - 1:+.1%})" for name in FIGURES
         )
         counter = float(long["output_tokens_per_s"]) / float(long["server_output_tokens_per_s"]) - 1
         print(
-            f"{long['concurrency']} at once, adaptive for {float(short['window_s']):.0f} s: "
-            f"{', '.join(gaps)}; against the server's counter {counter:+.2%}"
+            f"{level} at once, adaptive for {float(short['window_s']):.0f} s to {claimed:.1f}%: {', '.join(gaps)}. "
+            f"The standard window's interval is {own:.1f}%, its tenths wander by "
+            f"{wander_percent(long_points[level]):.1f}%, and it is {counter:+.2%} from the server's counter."
         )
     print(
         f"Standard {load_s(standard):.0f} s, adaptive {load_s(adaptive):.0f} s: "
         f"{load_s(standard) / load_s(adaptive):.1f} times sooner."
     )
-    print(f"The runs are in {lab.folder}.")
+
+
+def measure(playbook: str, workload: str, levels: str) -> None:
+    lab = Lab(Path(tempfile.mkdtemp(prefix="cpubench-windows-")))
+    lab.variables |= {**DEMO, "cpubench_workloads": workload, "cpubench_concurrency": levels}
+    print(f"{playbook}.yml with {workload}, in {lab.folder}")
+    runs = []
+    for window in ("standard", "adaptive"):
+        process = lab.start(playbook, cpubench_window=window, cpubench_run_id=window)
+        if window == "standard":
+            print(f"The harness uses {harness_percent(lab):.2f}% of a core.")
+        if process.wait():
+            sys.exit(f"The {window} run failed.")
+        runs.append(lab.finish(process))
+    compare(*runs)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for case in [sys.argv[1:]] if sys.argv[1:] else CASES:
+        measure(*case)
