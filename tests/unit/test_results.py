@@ -18,6 +18,7 @@ from ansible_collections.cpubench.llm.plugins.plugin_utils.results.stats import 
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.summary import rows_of
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results.sweeps import sweeps_of
 from support.records import CHAT, point, server_track, stored
+from support.simulation import ADAPTIVE
 
 FIXED_COLUMNS = """host engine model precision isolation layout server_cores phase workload prefix_cache window
 concurrency repeats requests errors output_tokens_per_s total_tokens_per_s ttft_ms_mean ttft_ms_p50 ttft_ms_p95
@@ -115,3 +116,14 @@ def test_a_newer_or_damaged_folder_is_refused(tmp_path):
     path.write_text("{")
     with pytest.raises(Refusal, match="is damaged"):
         Ledger(tmp_path).read()
+
+
+@pytest.mark.parametrize(("widest", "said"), [(13.4, True), (1.9, False)])
+def test_drift_that_one_window_saw_is_held_against_the_shorter_ones(tmp_path, widest, said):
+    def adaptive(level, measure_s, percent):
+        made = point(100, level)
+        load = replace(made.load, window=ADAPTIVE)
+        return replace(made, load=load, measure_s=measure_s, precision_percent={"output_tokens_per_s": percent})
+
+    text = publish.everything(stored(tmp_path, [adaptive(1, 30, 2), adaptive(2, 540, widest)])).text
+    assert ("calm stretch" in " ".join(text.split())) == said

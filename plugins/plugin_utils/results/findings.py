@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...module_utils.precision import THROUGHPUT
 from ..wording import ISOLATION, counted, figure
 from .ledger import Results
 from .records import Configuration
@@ -58,10 +59,27 @@ def caveats(rows: list[Row]) -> list[str]:
         found.append(f"Throughput varied by 5% or more between passes in {poor} of {counted(len(valid), 'row')}.")
     if any(len(row.points) == 1 for row in valid):
         found.append("Figures from a single pass are ungraded, and have no interval.")
+    found += _wandering(valid)
     found += dict.fromkeys(remark for row in valid for remark in row.points[0].remarks)
     if any(not row.load.stagger for row in valid):
         found.append("The streams ran in lockstep, which inflates TTFT.")
     return found
+
+
+def _wandering(rows: list[Row]) -> Iterator[str]:
+    """Drift belongs to the machine, so what one window saw of it puts the claims of the others in doubt."""
+    steady = (
+        row for row in rows if row.load.window.precision and row.load.concurrency and not row.load.workload.varies
+    )
+    for host, members in grouped(steady, lambda row: row.configuration.host).items():
+        points, window = [point for row in members for point in row.points], members[0].load.window
+        whole = [point for point in points if (point.measure_s or 0) > window.measure_s - 1]
+        widest = max((point.precision_percent.get(THROUGHPUT, 0) for point in whole), default=0)
+        if widest > dict(window.precision)[THROUGHPUT] and len(whole) < len(points):
+            yield (
+                f"{host}: a window of full length knew its throughput only to {widest:.1f}%. If the machine's speed "
+                "wanders that much, windows that closed sooner met a calm stretch, and can be as far off."
+            )
 
 
 def where(configuration: Configuration) -> str:
