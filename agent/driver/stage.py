@@ -7,6 +7,7 @@ import gzip
 import json
 import multiprocessing
 import os
+import statistics
 import time
 from contextlib import suppress
 from itertools import pairwise
@@ -133,7 +134,11 @@ class Stage:
         while (now := time.time()) < self._closed:
             # A look costs more the longer the window, so looks become rarer.
             await self._wait_until(min(self._closed, now + max(_LOOK_EVERY_S, (now - self._opened) / 30)))
-            if ending := precision.ending(list(self._requests.values()), self._load, self._opened):
+            requests = list(self._requests.values())
+            if self._load.rate_per_s and (opens := precision.opening(requests, self._load) or 0) > self._opened:
+                self._opened, self._closed = opens, opens + self._load.window.measure_s
+                self._scrapes = [scrape for scrape in self._scrapes if scrape.time >= opens]
+            if ending := precision.ending(requests, self._load, self._opened):
                 self._closed, self._hopeless = min(self._closed, ending.closed), ending.hopeless
                 return
         # A search has nothing to go on until a request has finished, and on a full server that can take longer.
@@ -223,7 +228,7 @@ class Stage:
             scrapes=tuple(self._scrapes),
             tally=_tally(requests, self._scrapes[0].time, self._scrapes[-1].time) if len(self._scrapes) > 1 else None,
             worker_cpu_percent=max((100 * (w[-1][1] - w[0][1]) / (w[-1][0] - w[0][0]) for w in workers), default=0),
-            worker_lag_ms=max((1000 * sum(row[2] for row in rows) / len(rows) for rows in workers), default=0),
+            worker_lag_ms=max((_tail_lag_ms([row[2] for row in rows]) for rows in workers), default=0),
             notes=tuple(notes),
             half_widths_percent=precision.half_widths(requests, self._load, self._opened, self._closed),
             hopeless=self._hopeless,
@@ -234,6 +239,11 @@ async def _follow(workers: WorkerProcessGroup) -> None:
     """Taking GuideLLM's updates keeps it going, and raises its errors. The figures come from the workers' reports."""
     async for dummy in workers.request_updates():
         pass
+
+
+def _tail_lag_ms(lags_s: list[float]) -> float:
+    """The 95th percentile, since a busy worker stretches the tail of ITL well before its mean lag shows it."""
+    return 1000 * statistics.quantiles(lags_s, n=20, method="inclusive")[-1]
 
 
 def _tally(requests: list[Request], since: float, until: float) -> Tally:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
+import math
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -76,6 +77,21 @@ def steady_since(requests: Sequence[Request], concurrency: int | None) -> float 
     burst = _all_answered(first) if len(first) == concurrency else None
     # A short lead-in ends during the burst, and the request after it queues behind the burst's prompts.
     return burst and _all_answered([request for request in requests if request.start < burst])
+
+
+def levelled_at(requests: Sequence[Request], usual_tokens: int) -> float | None:
+    """In an open loop each request slows the others, so their number goes on rising after the first has finished.
+
+    This is the end of the first request, of the usual length or more, that left no more in flight than it found.
+    """
+    starts = sorted(request.start for request in requests)
+    ends = sorted(request.end for request in requests if request.end)
+
+    def in_flight(moment: float) -> int:
+        return bisect_right(starts, moment) - bisect_right(ends, moment)
+
+    long = (each for each in whole_requests(requests, 0, math.inf) if each.asked_tokens >= usual_tokens)
+    return next((each.end for each in long if each.end and in_flight(each.end) < in_flight(each.start)), None)
 
 
 def _all_answered(requests: Sequence[Request]) -> float | None:

@@ -74,8 +74,11 @@ def half_widths(requests: Sequence[Request], load: Load, opened: float, closed: 
 
 
 def opening(requests: Sequence[Request], load: Load) -> float | None:
-    """An adaptive window opens as the first cycle of the steady load begins."""
-    steady_at = client_track.steady_since(requests, load.concurrency)
+    """An adaptive window opens as the first cycle of the steady load begins.
+
+    An open loop that overloads the server never levels off. So its window opens before that, and afresh if it does.
+    """
+    steady_at = _levelled_at(requests, load) or client_track.steady_since(requests, load.concurrency)
     later = [moment for moment in cycle_starts(requests, load, steady_at) if moment > steady_at] if steady_at else []
     return later[0] if later else None
 
@@ -87,12 +90,17 @@ def ending(requests: Sequence[Request], load: Load, opened: float) -> Ending | N
         return None
     closed = starts[-1]
     widths = half_widths(requests, load, opened, closed)
-    if _is_hopeless(requests, load, opened, closed, widths):
+    if _least_strain(requests, load, opened, closed, widths) > _HOPELESS:
         return Ending(closed, hopeless=True)
     finished = len(client_track.whole_requests(requests, opened, closed))
-    enough = closed - opened >= SHORTEST_S and finished >= requests_needed(load)
+    rising = load.concurrency is None and opened < (_levelled_at(requests, load) or math.inf)
+    enough = not rising and closed - opened >= SHORTEST_S and finished >= requests_needed(load)
     easy = finished >= LEAST_REQUESTS and _is_easy(requests, load, opened, closed, widths)
-    return Ending(closed, hopeless=False) if easy or (enough and not imprecise(load, widths)) else None
+    # The figures of a level that fails are not the answer, so it needs only the precision that shows that it does.
+    settled = enough and (
+        not imprecise(load, widths) or _least_strain(requests, load, opened, closed, claimed(load, widths)) > 1
+    )
+    return Ending(closed, hopeless=False) if easy or settled else None
 
 
 def claimed(load: Load, widths: dict[str, float]) -> dict[str, float]:
@@ -115,6 +123,10 @@ def requests_needed(load: Load) -> int:
     if load.concurrency is None:
         return max(_LEAST_ARRIVALS, load.window.least_requests)
     return max(LEAST_REQUESTS, _LEAST_ROUNDS * load.concurrency * load.workload.varies, load.window.least_requests)
+
+
+def _levelled_at(requests: Sequence[Request], load: Load) -> float | None:
+    return None if load.concurrency else client_track.levelled_at(requests, load.workload.output.mean)
 
 
 def _decoding(requests: Sequence[Request], since: float, until: float) -> tuple[float, float]:
@@ -140,19 +152,17 @@ def _is_easy(requests: Sequence[Request], load: Load, opened: float, closed: flo
     )
 
 
-def _is_hopeless(
+def _least_strain(
     requests: Sequence[Request], load: Load, opened: float, closed: float, widths: dict[str, float]
-) -> bool:
+) -> float:
+    """The lower end of a mean latency's interval over its target, for the target that is most surely missed."""
     if not load.may_fail:
-        return False
+        return 0
     client = client_track.reduce(requests, opened, closed)
-    # A mean says little about a percentile of ITL, whose samples are very unequal, or about a median.
-    telling = [
-        each for each in load.targets if not each.percentile or (each.percentile > 50 and each.metric != "itl_ms")
-    ]
-    for target in telling:
-        metric = client.stand_in_for(target.metric)
-        least = (getattr(client, metric).mean or 0) * (1 - widths.get(metric, 100) / 100)
-        if least > _HOPELESS * target.limit:
-            return True
-    return False
+    strains = [0.0]
+    for target in load.targets:
+        # A mean says little about a percentile of ITL, whose samples are very unequal, or about a median.
+        if not target.percentile or (target.percentile > 50 and target.metric != "itl_ms"):
+            metric = client.stand_in_for(target.metric)
+            strains.append((getattr(client, metric).mean or 0) * (1 - widths.get(metric, 100) / 100) / target.limit)
+    return max(strains)

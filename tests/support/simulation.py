@@ -80,3 +80,22 @@ class Machine:
                     widths = precision.claimed(load, precision.half_widths(requests, load, opened, closed))
                     return client_track.reduce(requests, opened, closed), widths, now
         raise AssertionError
+
+
+def open_loop(rate_per_s, seed, tokens=32, request_s=(10, 0.2)):
+    """The time and the requests so far, after each step, where a request takes a + b * (those in flight) seconds."""
+    chance, now, requests, running = random.Random(seed), 0, [], []
+    due = chance.expovariate(rate_per_s)
+    while True:
+        now += (request_s[0] + request_s[1] * len(running)) / tokens
+        for request in running:
+            request.stamps.append(now)
+            request.counts.append(1)
+            if len(request.stamps) == tokens:
+                request.end, request.output_tokens = now, tokens
+        running = [request for request in running if not request.end]
+        while due <= now:
+            requests.append(Request(due, tokens, 64))
+            running.append(requests[-1])
+            due += chance.expovariate(rate_per_s)
+        yield now, requests

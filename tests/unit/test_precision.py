@@ -1,13 +1,14 @@
 """The adaptive window's intervals, checked by seeded simulation."""
 
 from dataclasses import replace
+from statistics import fmean
 
 import pytest
 from ansible_collections.cpubench.llm.plugins.module_utils import precision
 from ansible_collections.cpubench.llm.plugins.module_utils.load import Target
 from support.machines import plan_of, probed
 from support.records import streams
-from support.simulation import ADAPTIVE, Machine
+from support.simulation import ADAPTIVE, Machine, open_loop
 
 RUNS = 100
 MACHINES = {
@@ -42,6 +43,28 @@ def test_a_quiet_machine_stops_early_but_not_before_four_requests():
     assert widths[precision.THROUGHPUT] == 2
 
 
+def after(seconds, rate_per_s, seed):
+    return next(requests for now, requests in open_loop(rate_per_s, seed) if now > seconds)
+
+
+def test_an_open_loop_is_measured_once_its_requests_in_flight_have_levelled_off():
+    load = replace(Machine().load, concurrency=None, rate_per_s=3.6)  # it settles at 129 in flight
+
+    def in_flight(seed):
+        requests = after(400, 3.6, seed)
+        opened = precision.opening(requests, load)
+        return sum(request.in_flight(opened) for request in requests)
+
+    assert fmean(map(in_flight, range(20))) > 0.8 * 129  # as the first request finishes, there are 53
+
+
+def test_an_overloaded_open_loop_opens_its_window_but_never_calls_it_precise():
+    window = replace(ADAPTIVE, precision=(("tpot_ms", 100),))
+    load, requests = replace(Machine().load, concurrency=None, rate_per_s=7, window=window), after(200, 7, 0)
+    opened = precision.opening(requests, load)
+    assert opened < 30 and precision.ending(requests, load, opened) is None
+
+
 def closes(until, *targets):
     window = replace(ADAPTIVE, least_requests=max((each.requests_needed for each in targets), default=0))
     return precision.ending(streams(4, until=until), replace(Machine().load, targets=targets, window=window), 2.5)
@@ -50,6 +73,15 @@ def closes(until, *targets):
 def test_a_tail_percentile_needs_more_requests_and_a_hopeless_level_needs_fewer():
     assert closes(30) and not closes(30, Target("ttft_ms", 99, 1000)) and closes(200, Target("ttft_ms", 99, 1000))
     assert not closes(8, Target("tpot_ms", None, 45)) and closes(8, Target("tpot_ms", None, 30)).hopeless
+
+
+def test_a_level_that_surely_fails_does_not_wait_for_precision():
+    def ending(limit_ms):
+        window = replace(ADAPTIVE, precision=((precision.THROUGHPUT, -1), ("tpot_ms", 3)))  # never reached
+        load = replace(Machine().load, targets=(Target("tpot_ms", None, limit_ms),), window=window)
+        return precision.ending(streams(4, until=30), load, 2.5)
+
+    assert not ending(45).hopeless and ending(49) is None and ending(55) is None  # of a true 50
 
 
 def test_a_percentile_target_lengthens_the_windows_of_every_playbook():

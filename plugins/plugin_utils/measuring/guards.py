@@ -22,7 +22,7 @@ _SAYS = {
     "throttled_percent": "The server was throttled, by a cgroup quota or by heat, for {:.0f}% of the window",
     "swap_mib_per_s": "The host was swapping {:.1f} MiB/s",
     "loadgen_cpu_percent": "The load generator was saturated: a worker used {:.0f}% of a core. Give it more CPUs",
-    "loadgen_lag_ms": "The load generator was saturated: its timers ran {:.0f} ms late. Give it more CPUs",
+    "loadgen_lag_ms": "The load generator was saturated: one timer in 20 ran {:.0f} ms late. Give it more CPUs",
     "concurrency_shortfall_percent": "The achieved concurrency was {:.0f}% below the target",
     "counter_gap_percent": (
         "The server's counters differ from ours by {:.0f}%: someone else's requests may be reaching it"
@@ -86,7 +86,7 @@ def notes(evidence: Evidence) -> Iterator[str]:
         if (requests := outcome.client.requests) < needed:
             yield f"The window ran its full length with only {requests} of the {needed} requests that it wanted."
     elif vague and not outcome.hopeless:
-        yield "The window closed short of its precision, since this level is well within the target."
+        yield "The window closed short of its precision, since this level is clear of the target."
     if outcome.client.requests and not outcome.client.e2e_s.count:
         yield "End-to-end latency is withheld: only the shorter requests had time to finish. Lengthen cpubench_window."
     if server is None:
@@ -128,21 +128,30 @@ def _gap_percent(theirs: float, ours: float, blur: float) -> float:
 
 def _of_window(evidence: Evidence) -> Iterator[str]:
     outcome, client = evidence.outcome, evidence.outcome.client
-    measure_s = outcome.closed - outcome.opened
     if errors := _errors(evidence):
         yield errors
     if is_hung(outcome):
         yield f"The server sent no token in the last {client.silence_s:.0f} s of the window, so it seems to have hung."
-    elif not client.requests and not outcome.hopeless:
-        yield f"No request finished in the {measure_s:.0f} s window. Lengthen cpubench_window."
-    elif outcome.steady_at is None or outcome.steady_at > outcome.opened + _UNSTEADY_SHARE * measure_s:
-        yield "The load was still starting up well into the window. Lengthen the warm-up in cpubench_window."
+    elif not outcome.hopeless:
+        yield from _too_short(evidence)
     if evidence.server_cores and evidence.server is None:
         yield "The load generator could not read the server's metrics, so other callers cannot be ruled out."
     if evidence.server_cores and evidence.system is None:
         yield "The system sampler gave no samples, so other work on the server's cores cannot be ruled out."
     if not evidence.load.targets and (overload := _overload(evidence)):
         yield f"{overload} The latencies would depend on the window's length. Lower cpubench_rate."
+
+
+def _too_short(evidence: Evidence) -> Iterator[str]:
+    outcome, load = evidence.outcome, evidence.load
+    measure_s = outcome.closed - outcome.opened
+    # A search has already waited as long as any window may.
+    lighter = "Lower cpubench_max_concurrency." if load.ceiling and load.window.precision else ""
+    if not outcome.client.requests:
+        yield f"No request finished in the {measure_s:.0f} s window. {lighter or 'Lengthen cpubench_window.'}"
+    elif outcome.steady_at is None or outcome.steady_at > outcome.opened + _UNSTEADY_SHARE * measure_s:
+        advice = lighter or "Lengthen the warm-up in cpubench_window."
+        yield f"The load was still starting up well into the window. {advice}"
 
 
 def _errors(evidence: Evidence) -> str | None:
