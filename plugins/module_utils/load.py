@@ -11,6 +11,7 @@ _LONGEST_WARMUP_S = 1800
 ADAPTIVE = "adaptive"
 SHARED_PREFIX = "shared_prefix"
 SHARED_PREFIXES = 4
+MAX_CONCURRENCY, MEMORY = "cpubench_max_concurrency", "memory"
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,7 @@ class Load:
     stagger: bool
     targets: tuple[Target, ...] = ()
     ceiling: int | None = None  # in a search, the highest concurrency that it may reach
+    ceiling_cause: str = MAX_CONCURRENCY
 
     @property
     def may_fail(self) -> bool:

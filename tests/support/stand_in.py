@@ -29,6 +29,7 @@ class Behaviour:
     stall_s: float = 0  # once in every request
     tokens_a_chunk: int = 1
     fail_every: int = 0  # an error inside every nth stream
+    fail_on_file: str = ""  # or inside one stream, when this file appears
     most_tokens: int = 10**9  # as if it ignored ignore_eos
     others_tokens: int = 0  # counted with each request, as if someone else were calling
     die_after: int = 0  # requests
@@ -145,6 +146,9 @@ class Server:
                 counts["generation_tokens_total"] += behave.others_tokens
             if behave.fail_every and number % behave.fail_every == 0 and token == 3:
                 return await send({"error": {"message": "the engine failed"}})
+            if behave.fail_on_file and os.path.exists(behave.fail_on_file):
+                os.remove(behave.fail_on_file)
+                return await send({"error": {"message": "a chance error"}})
             counts["generation_tokens_total"] += 1
             usage["completion_tokens"] = token
             if (token - 1) % behave.tokens_a_chunk == 0 or token == total:

@@ -4,8 +4,14 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.cpubench.llm.plugins.module_utils.distribution import Distribution
-from ansible_collections.cpubench.llm.plugins.module_utils.load import Target
-from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.search import Reading, Search, bracket, next_level
+from ansible_collections.cpubench.llm.plugins.module_utils.load import MEMORY, Length, Target
+from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.search import (
+    Reading,
+    Search,
+    bracket,
+    next_level,
+    sure_levels,
+)
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results import capacity, economics
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,7 +48,7 @@ def level(users, tpot_ms, ceiling=256, ttft_ms=500, rate=None):
     made = point(
         10 * users, users, client={"tpot_ms": Distribution.of([tpot_ms] * 9), "ttft_ms": Distribution.of([ttft_ms] * 9)}
     )
-    load = replace(made.load, targets=(Target("tpot_ms", None, 100),), ceiling=ceiling)
+    load = replace(made.load, targets=(Target("tpot_ms", None, 100),), ceiling=ceiling, ceiling_cause=MEMORY)
     return replace(
         made, load=replace(load, concurrency=None, rate_per_s=rate) if rate else load, precision_percent={"tpot_ms": 3}
     )
@@ -74,6 +80,51 @@ def test_a_level_that_crashes_the_server_is_a_failing_level():
     assert Search([level(1, 20), level(8, 30), crashed], by_rate=False).next_load().concurrency == 36
 
 
+def broken(users, repeat=1):
+    return replace(level(users, 0), id=f"b{repeat}", client=None, reasons=["502."], abandoned=True, repeat=repeat)
+
+
+def test_one_error_does_not_end_a_search_but_two_do(tmp_path):
+    points = [level(1, 20), broken(2)]
+    assert Search(points, by_rate=False).next_step() == (points[1].load, 2)
+    assert not capacity.capacities(stored(tmp_path / "once", points))[0].confirmed
+    load, repeat = Search([*points, replace(level(2, 21), repeat=2)], by_rate=False).next_step()
+    assert (load.concurrency, repeat) == (16, 2)
+    assert Search([*points, broken(2, 2)], by_rate=False).next_step() is None
+    [found] = capacity.capacities(stored(tmp_path / "twice", [*points, broken(2, 2)]))
+    assert (found.users, found.confirmed, found.limit) == (1, True, "errors or a crash")
+
+
+@given(st.floats(0.05, 0.8), st.integers(10, 200), st.floats(1, 1.3), st.floats(-0.029, 0.029))
+def test_the_sure_levels_hold_the_true_limit_closely(alone, limit, bend, error):
+    def strain(level):
+        return alone + (1 - alone) * ((level - 1) / (limit - 0.5)) ** bend
+
+    readings = searched(lambda level: strain(level) * (1 + error), ceiling=1000)
+    passes, fails = sure_levels([replace(each, least=0.97 * each.strain, most=1.03 * each.strain) for each in readings])
+    assert strain(passes) <= 1 < strain(fails)
+    assert fails - passes <= 3 + 0.08 * limit / (1 - alone)
+
+
+def test_a_level_is_sure_only_if_it_is_clear_of_every_target():
+    both = (Target("tpot_ms", None, 100), Target("ttft_ms", 95, 2000))
+    made = level(4, 90, ttft_ms=600)
+    made = replace(made, load=replace(made.load, targets=both))
+    reading = Search([made], by_rate=False).reading(made)
+    assert reading.strain == pytest.approx(0.9, rel=0.01) and reading.most == math.inf  # nine samples bound no P95
+
+
+def test_a_rate_is_credited_only_as_far_as_it_arrived(tmp_path):
+    def at(rate, tpot_ms):
+        made = level(1, tpot_ms, rate=rate)
+        return replace(made, id=f"r{rate}", measure_s=100, client=replace(made.client, arrivals=40))
+
+    [found] = capacity.capacities(stored(tmp_path, [level(1, 20), at(0.5, 90), at(0.5625, 110)], search="rate"))
+    row = capacity.columns(found)
+    assert (row["max_rate_per_s"], row["first_failing"], row["surely_passes"]) == (0.4, 0.5625, 0.5)
+    assert row["output_tokens_per_s"] == pytest.approx(0.4 * 31)
+
+
 def test_a_search_over_rates_starts_from_one_users_pace():
     points = [level(1, 20)]  # whose requests take 2 s
     while load := Search(points, by_rate=True).next_load():
@@ -99,9 +150,47 @@ def test_costs_charge_the_whole_host_and_label_the_share(tmp_path):
     assert "Only 50% of its cores were measured" in capacity.finding(found)
 
 
-def test_a_gpu_that_is_always_or_never_cheaper():
-    assert economics.gpu_break_even(2, 100, 1, 100) == 0
-    assert economics.gpu_break_even(1, 100, 5, 200) is None
+def test_servers_are_counted_with_their_share_even_with_no_price(tmp_path):
+    [found] = capacity.capacities(stored(tmp_path, [level(1, 20, 5), level(5, 50, 5)], users=50))
+    assert [capacity.columns(found)[name] for name in ("servers_needed", "servers_needed_pro_rata")] == [10, 5]
+    assert "Only 50% of its cores" in capacity.finding(found) and "need at most 5 servers" in capacity.finding(found)
+
+
+def test_a_batch_job_has_documents_and_no_users(tmp_path):
+    made = level(64, 900)
+    load = replace(made.load, targets=(), workload=replace(made.load.workload, output=Length(320, 80)))
+    made = replace(made, load=load, client=replace(made.client, output_tokens_mean=None))
+    [found] = capacity.capacities(stored(tmp_path, [made], users=500, mode="offline"))
+    assert [capacity.columns(found)[name] for name in ("documents_per_hour", "servers_needed")] == [7200, None]
+    assert "batch is set by memory" in capacity.finding(found)
+
+
+@given(*[st.integers(1, 12)] * 4)
+def test_past_the_break_even_the_gpu_is_always_cheaper(price, rate, gpu_price, gpu_rate):
+    found = economics.gpu_break_even(price, rate, gpu_price, gpu_rate)
+    if gpu_price * rate >= price * gpu_rate:
+        assert found is None
+    else:
+        dearer = (n for n in range(2000) if math.ceil(n / gpu_rate) * gpu_price >= math.ceil(n / rate) * price)
+        assert found == max(dearer)
+
+
+@pytest.mark.parametrize(
+    ("given", "ceiling", "cause"),
+    [
+        ({"kv_cache_gib": 4}, 91, "cpubench_kv_cache_gib"),
+        ({"mode": "offline", "replicas": 2}, 512, "cpubench_max_concurrency"),
+        ({"mode": "offline", "replicas": 2, "max_concurrency": 100}, 100, "cpubench_max_concurrency"),
+    ],
+)
+def test_a_search_knows_what_set_its_ceiling(given, ceiling, cause):
+    [start] = plan_of({"a": probed("a", machine(gib=256), **given)}, "capacity").hosts["a"].points
+    assert (start.load.ceiling, start.load.ceiling_cause) == (ceiling, cause)
+
+
+def test_a_search_says_that_it_sends_no_data_set():
+    [skipped] = plan_of({"a": probed("a", dataset="shared_prefix")}, "capacity").hosts["a"].skipped
+    assert "shared_prefix is not sent" in skipped
 
 
 @pytest.mark.parametrize(("gib", "ceiling"), [(64, 256), (12, 136)])

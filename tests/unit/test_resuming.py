@@ -24,6 +24,13 @@ def test_resuming_one_host_does_not_finish_the_others(tmp_path):
     assert resumed.failures == {"b": ["It did not finish."]} and len(done) == 2
 
 
+def test_a_finished_run_takes_new_prices_and_keeps_its_points(tmp_path):
+    run = stored(tmp_path, [point(1)], price_per_hour=42).run
+    host = replace(run.hosts["a"], settings=run.hosts["a"].settings | {"price_per_hour": 4.2})
+    resumed, done = _begin(Ledger(tmp_path), replace(run, hosts={"a": host}, finished=None))
+    assert resumed.finished and resumed.hosts["a"].settings["price_per_hour"] == 4.2 and len(done) == 1
+
+
 def test_a_run_whose_lease_is_still_renewed_is_not_taken_over(tmp_path):
     lease = tmp_path / "sessions/night/a" / sessions.LEASE
     lease.parent.mkdir(parents=True)

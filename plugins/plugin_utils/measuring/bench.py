@@ -48,8 +48,8 @@ class Bench:
         for index, point in enumerate(planned):
             position, left_s = f"{index + 1}/{len(planned)}", partial(self._left_s, planned[index:])
             records = [self.measure(point, position, left_s)]
-            while load := Search(records, self._plan.settings.search == "rate").next_load():
-                records.append(self.measure(replace(point, load=load), position, left_s))
+            while step := Search(records, self._plan.settings.search == "rate").next_step():
+                records.append(self.measure(Point(point.deployment, *step), position, left_s))
 
     def measure(self, point: Point, position: str, left_s: Callable[[], float]) -> PointRecord:
         """From the ledger if an earlier attempt at this run measured it, which is all that resuming takes."""

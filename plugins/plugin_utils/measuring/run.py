@@ -14,6 +14,7 @@ from ...module_utils.errors import Refusal
 from ..planning import installs
 from ..planning.advice import nodes_per_socket
 from ..planning.plan import Deployment, Host, HostPlan, Plan, digest
+from ..planning.settings import PRICES
 from ..planning.units import Units
 from ..results import differences
 from ..results.ledger import Ledger
@@ -46,8 +47,7 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
         archive.restore(plan.folder)
     run, done = _begin(ledger, RunRecord(FORMAT, plan.folder.name, plan.question, _now(), hosts, failures))
     gather_history(plan, archive)
-    if not run.finished:
-        ledger.write_run(run)
+    ledger.write_run(run)
     if archive:
         archive.save(plan.folder)  # an archive that cannot be written is refused now, and not after the night
     if run.finished:
@@ -93,7 +93,8 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
     if added := new.hosts.keys() - earlier.run.hosts.keys() - earlier.run.failures.keys():
         changes.append(f"{', '.join(sorted(added))} took no part in it")
     for name in earlier.run.hosts.keys() & new.hosts.keys():
-        changes += [f"{name}: {each}" for each in differences.between(earlier.run.hosts[name], new.hosts[name])]
+        found = differences.between(earlier.run.hosts[name], new.hosts[name], ignored=PRICES)
+        changes += [f"{name}: {each}" for each in found]
         old, now = ([each.get("kv_cache_gib") for each in run.hosts[name].deployments] for run in (earlier.run, new))
         if not changes and old != now:  # a search sizes it from the memory that is free
             changes.append(f"{name}: the KV cache was {old} GiB, and would be {now}")
@@ -107,7 +108,8 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
         and len(done) == len(earlier.points)
         and planned <= done.keys()
     ):
-        return earlier.run, done
+        priced = {name: _priced(host, new.hosts.get(name, host)) for name, host in earlier.run.hosts.items()}
+        return replace(earlier.run, hosts=priced), done
     # A host that this attempt leaves out, as with --limit, is no further on than it was.
     unfinished = {} if earlier.run.finished else {name: ["It did not finish."] for name in earlier.run.hosts}
     left = {
@@ -115,6 +117,10 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
     }
     hosts = earlier.run.hosts | new.hosts
     return replace(new, started=earlier.run.started, hosts=hosts, failures=left | new.failures), done
+
+
+def _priced(host: HostRecord, now: HostRecord) -> HostRecord:
+    return replace(host, settings=host.settings | {name: now.settings[name] for name in PRICES})
 
 
 def _host_record(run: Plan, plan: HostPlan, installed: Installed) -> HostRecord:

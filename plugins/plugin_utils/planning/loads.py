@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...module_utils.load import Load, Workload
+from ...module_utils.load import MAX_CONCURRENCY, MOST_STREAMS, Load, Workload
 from .method import targets
 from .plan import Host
 from .settings import SEARCHES
+from .sizing import Sizer
 
 _WINDOWS_IN_A_BUDGET = 40  # a noisy machine must not spend the tuner's time on a few long windows
 _SHORTEST_TUNING_WINDOW_S = 20
@@ -18,9 +19,8 @@ def tunes_one_level(host: Host) -> bool:
     return len(host.settings.concurrency) == 1 or host.settings.mode == "offline"
 
 
-def first_loads(
-    question: str, host: Host, workloads: Sequence[Workload], ceiling: Callable[[Workload], int]
-) -> list[Load]:
+def first_loads(question: str, host: Host, workloads: Sequence[Workload], sizer: Sizer | None) -> list[Load]:
+    """An endpoint has no sizer."""
     settings = host.settings
     window = settings.timing
     if question not in SEARCHES:
@@ -38,10 +38,19 @@ def first_loads(
     wanted = () if settings.mode == "offline" else targets(settings.slo)
     loads = []
     for workload in workloads:
-        most = ceiling(workload)
+        most, cause = _ceiling(host, workload, sizer)
         level = 1 if wanted else most
         if question == "tune" and len(settings.concurrency) == 1:
             level = most = settings.concurrency[0]
             wanted = wanted if host.given.get("slo") else ()
-        loads.append(Load(workload, level, None, window, settings.stagger, wanted, most))
+        loads.append(Load(workload, level, None, window, settings.stagger, wanted, most, cause))
     return loads
+
+
+def _ceiling(host: Host, workload: Workload, sizer: Sizer | None) -> tuple[int, str]:
+    wanted = host.settings.max_concurrency
+    if sizer is None:
+        return wanted, MAX_CONCURRENCY
+    if host.settings.mode == "offline" and not host.given.get("max_concurrency"):  # a full batch on every rank
+        wanted = min(MOST_STREAMS, wanted * sum(len(server.ranks) for server in sizer.placement.servers))
+    return sizer.ceiling(workload, wanted)

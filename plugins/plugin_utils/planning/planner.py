@@ -119,6 +119,8 @@ class Planner:
             for definition, by_name in workloads.definitions(settings.workloads):
                 # A search takes the user's own workload as it is written, with its spread.
                 varied = self._question in SEARCHES and any(map(definition.get, workloads.SPREADS))
+                if self._question in SEARCHES and (unused := definition.get("dataset") or settings.dataset):
+                    self._skipped.append(f"{unused} is not sent: a search uses synthetic text, with no prefix cache.")
                 with self._noting():
                     form = workloads.form(
                         definition,
@@ -180,7 +182,7 @@ class Planner:
                 "An endpoint's prefix cache cannot be switched, so phase 3 runs once and shows no gain."
             )
         fitting = self._fitting(listed, tokenizer, None)
-        loads = first_loads(self._question, self._host, fitting, lambda workload: settings.max_concurrency)
+        loads = first_loads(self._question, self._host, fitting, None)
         return (
             [(Deployment(name, settings, tokenizer, self._pair.remote_cpus(), tuple(fitting)), loads)] if loads else []
         )
@@ -229,7 +231,7 @@ class Planner:
         work = []
         for placement in self._placements(shape, engine.shards):
             sizer = Sizer(weights, shape, placement, self._host.topology, settings)
-            if not (loads := first_loads(self._question, self._host, fitting, sizer.ceiling)):
+            if not (loads := first_loads(self._question, self._host, fitting, sizer)):
                 continue
             cache = max(map(sizer.cache_for, loads), key=lambda each: each.needed_gib)
             self._problems += checks.of_cache(sizer, model, loads)

@@ -12,6 +12,7 @@ from ..results.records import PointRecord
 
 _RESOLUTION = 0.03  # closer levels differ by less than a window can tell
 _FIRST_JUMP, _LONGEST_JUMP = 4, 8  # times the last level
+_BROKE = "errors or a crash"
 _RATE_STEPS = 8  # a search over rates counts in eighths of one user's rate
 
 
@@ -59,6 +60,25 @@ def next_level(readings: Sequence[Reading], ceiling: int) -> int | None:
     return max(low.level + step, min(int(guess), high.level - step))
 
 
+def sure_levels(readings: Sequence[Reading]) -> tuple[float | None, float | None]:
+    """The highest level that passes and the lowest that fails, at the worse end of each interval.
+
+    Levels as close as the bracket's are seldom clear of the target themselves. The slope of the latency says how much
+    further off one would be.
+    """
+    low, high = bracket(readings)
+    lightest = min(readings, key=lambda each: each.level)
+    top = high if high and math.isfinite(high.strain) else low
+    slope = (top.strain - lightest.strain) / (top.level - lightest.level) if top and top is not lightest else 0
+
+    def levels_to_shed(strain: float) -> float:
+        return 0 if strain <= 0 else math.ceil(strain / slope) if slope > 0 and math.isfinite(strain) else math.inf
+
+    passing = [each.level - levels_to_shed(each.most - 1) for each in readings if low and each.level <= low.level]
+    failing = [each.level + levels_to_shed(1 - each.least) for each in readings if each.strain > 1 and each.least]
+    return max((each for each in passing if each > 0), default=None), min(filter(math.isfinite, failing), default=None)
+
+
 def _crossing(first: Reading, second: Reading) -> float:
     slope = (second.strain - first.strain) / (second.level - first.level)
     return second.level + (1 - second.strain) / slope if slope > 0 else math.inf
@@ -76,8 +96,26 @@ class Search:
         return next((point for point in self.points if point.faulty), None)
 
     @property
+    def measured(self) -> dict[Reading, PointRecord]:
+        """Where a level was measured twice, the later pass counts."""
+        latest = {point.load: point for point in sorted(self.points, key=lambda point: point.repeat)}
+        searched = (point for load, point in latest.items() if (load.rate_per_s is not None) == self.by_rate)
+        return {self.reading(point): point for point in searched}
+
+    @property
     def readings(self) -> list[Reading]:
-        return [self.reading(point) for point in self.points if (point.load.rate_per_s is not None) == self.by_rate]
+        return list(self.measured)
+
+    def next_step(self) -> tuple[Load, int] | None:
+        """The load and its pass. An error or a crash may be chance, so a search repeats one before it ends on it."""
+        repeat = max(point.repeat for point in self.points)
+        if load := self.next_load():
+            return load, repeat
+        if self.spoiled or not self.points[0].load.targets:
+            return None
+        failing = bracket(self.readings)[1]
+        doubtful = failing and failing.cause == _BROKE and not failing.least
+        return (self.measured[failing].load, repeat + 1) if failing and doubtful else None
 
     def next_load(self) -> Load | None:
         first = self.points[0].load
@@ -87,16 +125,22 @@ class Search:
             level = next_level(self.readings, first.ceiling)
             return replace(first, concurrency=level) if level else None
         level = next_level(self.readings, first.ceiling * _RATE_STEPS) if self.readings else _RATE_STEPS
-        return replace(first, concurrency=None, rate_per_s=float(f"{level * self._rate_unit:.5g}")) if level else None
+        return replace(first, concurrency=None, rate_per_s=self.in_own_units(level)) if level else None
+
+    def in_own_units(self, level: float) -> float:
+        """Users, or requests a second."""
+        return float(f"{level * self._rate_unit:.5g}") if self.by_rate else level
 
     def reading(self, point: PointRecord) -> Reading:
         level = point.load.concurrency or round((point.load.rate_per_s or 0) / self._rate_unit)
         if point.abandoned and (point.client is None or point.client.errors or not point.client.output_tokens_per_s):
-            return Reading(level, math.inf, math.inf, cause="errors or a crash")
-        worst = max((_against(point, target, level) for target in point.load.targets), key=lambda each: each.strain)
+            again = sum(each.load == point.load for each in self.points) > 1
+            return Reading(level, math.inf, math.inf if again else 0, cause=_BROKE)
+        readings = [_against(point, target, level) for target in point.load.targets]
+        worst = max(readings, key=lambda each: each.strain)
         if worst.strain <= 1 and (point.abandoned or self._is_queueing(point)):
             return Reading(level, math.inf, math.inf, cause="requests queueing at the server")
-        return worst
+        return replace(worst, least=max(each.least for each in readings), most=max(each.most for each in readings))
 
     @property
     def _rate_unit(self) -> float:

@@ -32,6 +32,7 @@ QUESTIONS = {  # each playbook that plans, with the phases that it measures
     "serve": (1,),
 }
 SEARCHES = ("capacity", "tune")
+PRICES = ("price_per_hour", "users", "gpu")  # these bear on no measurement, so a run can be priced afresh
 ENGINE_OWN = ("image", "server_args", "server_env", "native_packages", "native_remove", "native_venv", "native_command")
 TUNABLE = (
     *(
@@ -171,7 +172,7 @@ class Settings:
         256,
         (
             "The most simultaneous requests that `capacity.yml` tries. The cache is sized for them, as far "
-            "as memory allows."
+            "as memory allows. Offline, the default is for each rank."
         ),
     )
     price_per_hour: float | None = _variable(

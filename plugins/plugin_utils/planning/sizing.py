@@ -10,7 +10,7 @@ from math import ceil
 
 from ...module_utils import kv_cache
 from ...module_utils.architecture import Architecture
-from ...module_utils.load import MOST_STREAMS, SHARED_PREFIXES, Load, Workload
+from ...module_utils.load import MAX_CONCURRENCY, MEMORY, MOST_STREAMS, SHARED_PREFIXES, Load, Workload
 from ...module_utils.placement import Placement
 from ...module_utils.topology import Topology
 from ..engines import ENGINES
@@ -69,8 +69,8 @@ class Sizer:
             requests = max(requests * _RETAINED_PREFIXES, requests + SHARED_PREFIXES)
         return self.size(load.workload, requests)
 
-    def ceiling(self, workload: Workload) -> int:
-        """The highest concurrency, up to cpubench_max_concurrency, whose cache fits.
+    def ceiling(self, workload: Workload, wanted: int) -> tuple[int, str]:
+        """The highest concurrency, up to the one wanted, that the server has room for, and what keeps it there.
 
         At least 1, for the checks to refuse.
         """
@@ -78,12 +78,16 @@ class Sizer:
         taken = weights_gib_per_rank(self.weights, self.placement) + PROCESS_GIB
         rooms = [_USABLE_SHARE * pool.free_gib / pool.ranks - taken for pool in pools(self.topology, self.placement)]
         room_gib = settings.kv_cache_gib or min(rooms, default=float("inf"))
-        most = (ENGINES[settings.engine[0]].most_running or MOST_STREAMS) * servers
-        levels = range(1, min(settings.max_concurrency, most) + 1)
-        return max(
-            1,
-            bisect_right(levels, room_gib, key=lambda level: self.size(workload, ceil(level / servers)).gib_per_worker),
+        levels = range(1, wanted + 1)
+        fits = bisect_right(
+            levels, room_gib, key=lambda level: self.size(workload, ceil(level / servers)).gib_per_worker
         )
+        limits = [
+            (wanted, MAX_CONCURRENCY),
+            ((ENGINES[settings.engine[0]].most_running or MOST_STREAMS) * servers, "the engine's slots"),
+            (max(1, fits), "cpubench_kv_cache_gib" if settings.kv_cache_gib else MEMORY),
+        ]
+        return min(limits, key=lambda limit: limit[0])
 
     def size(self, workload: Workload, requests: int) -> kv_cache.CacheSize:
         ranks = len(self.placement.servers[0].ranks)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from math import ceil
 from typing import Any
 
-from ..planning.search import Search, bracket
+from ...module_utils.load import MEMORY, Load
+from ..planning.search import Search, bracket, sure_levels
 from ..wording import counted, figure
 from . import economics
 from .findings import where
@@ -28,15 +29,26 @@ class Capacity:
     confirmed: bool  # the intervals of both those points are clear of the target
     levels: int
     fault: str = ""
-    sure: tuple[float | None, float | None] = (None, None)  # the nearest levels whose intervals clear the target
+    sure: tuple[float | None, float | None] = (None, None)  # the nearest levels that the intervals put beyond doubt
+
+    @property
+    def rate_per_s(self) -> float | None:
+        """A window in which fewer happened to arrive has not shown that the server carries the whole rate."""
+        best = self.best
+        if not (best and best.client and best.load.rate_per_s and best.measure_s):
+            return None
+        return min(best.load.rate_per_s, best.client.arrivals / best.measure_s)
+
+    @property
+    def answer_tokens(self) -> float:
+        measured = self.best and self.best.client and self.best.client.output_tokens_mean
+        return measured or self.first.load.workload.output.mean
 
     @property
     def tokens_per_s(self) -> float | None:
         if self.best is None or self.best.client is None:
             return None
-        if rate := self.best.load.rate_per_s:  # how many happened to arrive in one window is noise
-            return rate * (self.best.client.output_tokens_mean or self.best.load.workload.output.mean)
-        return self.best.client.output_tokens_per_s
+        return self.rate_per_s * self.answer_tokens if self.rate_per_s else self.best.client.output_tokens_per_s
 
     @property
     def users(self) -> int | None:
@@ -44,6 +56,11 @@ class Capacity:
         if self.best is None or self.best.client is None:
             return None if self.fault else 0
         return self.best.load.concurrency or max(1, int(self.best.client.concurrency_mean))
+
+    def servers_needed(self, share: float) -> int | None:
+        """Taking what was measured as this share of what the host can do. A batch job has no users."""
+        wanted = self.host.settings["users"]
+        return ceil(wanted * share / self.users) if wanted and self.users and self.first.load.targets else None
 
     @property
     def host_share(self) -> float | None:
@@ -71,18 +88,16 @@ def _concluded(points: list[PointRecord], host: HostRecord) -> Capacity:
         return Capacity(first, host, None, None, "unknown", False, len(points), spoiled.reasons[0])
     if search.next_load():
         return Capacity(first, host, None, None, "unknown", False, len(points), "The search did not finish.")
-    ceiling = "memory" if (first.load.ceiling or 0) < host.settings["max_concurrency"] else "cpubench_max_concurrency"
     if not first.load.targets:
-        return Capacity(first, host, first, None, ceiling, True, 1)
-    by_reading = {search.reading(point): point for point in points}
-    low, high = bracket(search.readings or list(by_reading))
+        return Capacity(first, host, first, None, first.load.ceiling_cause, True, 1)
+    measured = search.measured or {search.reading(first): first}
+    low, high = bracket(list(measured))
     confirmed = (low is None or low.most <= 1) and (high is None or high.least > 1)
-    best, failing = (by_reading[each] if each else None for each in (low, high))
-    sure = (
-        max((_level(by_reading[each]) for each in search.readings if each.most <= 1), default=None),
-        min((_level(by_reading[each]) for each in search.readings if each.least > 1), default=None),
-    )
-    return Capacity(first, host, best, failing, high.cause if high else ceiling, confirmed, len(points), sure=sure)
+    best, failing = (measured[each] if each else None for each in (low, high))
+    levels = sure_levels(search.readings) if search.readings else (None, None)
+    passes, fails = (level and search.in_own_units(level) for level in levels)
+    limit = high.cause if high else first.load.ceiling_cause
+    return Capacity(first, host, best, failing, limit, confirmed, len(points), sure=(passes, fails))
 
 
 def _level(point: PointRecord) -> float:
@@ -96,10 +111,10 @@ def columns(capacity: Capacity) -> dict[str, Any]:
     """
     first, best, settings = capacity.first, capacity.best, capacity.host.settings
     client, rate, share = best.client if best else None, capacity.tokens_per_s, capacity.host_share
-    price, users = settings["price_per_hour"], settings["users"]
+    price = settings["price_per_hour"]
     cost = economics.per_million_tokens(price, rate) if price and rate else None
     tpot_ms = client.tpot_ms.mean if client else None
-    documents = 3600 * rate / client.output_tokens_mean if rate and client and client.output_tokens_mean else None
+    documents = 3600 * rate / capacity.answer_tokens if rate else None
     return {
         **{name: value for name, value in vars(first.configuration).items() if name not in ("prefix_cache", "variant")},
         "workload": first.load.workload.name,
@@ -107,7 +122,7 @@ def columns(capacity: Capacity) -> dict[str, Any]:
         "mode": settings["mode"],
         "slo": " and ".join(map(str, first.load.targets)),
         "max_concurrency": capacity.users,
-        "max_rate_per_s": best.load.rate_per_s if best else None,
+        "max_rate_per_s": capacity.rate_per_s,
         "first_failing": capacity.failing and _level(capacity.failing),
         "limited_by": capacity.limit,
         "confirmed": capacity.confirmed,
@@ -125,7 +140,8 @@ def columns(capacity: Capacity) -> dict[str, Any]:
         "cost_per_million_tokens": cost,
         "cost_per_million_tokens_pro_rata": cost * share if cost and share else None,
         "documents_per_unit_cost": documents / price if documents and price else None,
-        "servers_needed": ceil(users / capacity.users) if users and capacity.users else None,
+        "servers_needed": capacity.servers_needed(1),
+        "servers_needed_pro_rata": capacity.servers_needed(share) if share else None,
         "gpu_break_even_tokens_per_s": capacity.break_even(1),
         "gpu_break_even_tokens_per_s_pro_rata": capacity.break_even(share) if share else None,
         "valid": not capacity.fault,
@@ -151,14 +167,14 @@ def _sentences(capacity: Capacity) -> Iterator[str]:
         return
     made = f"{figure(capacity.tokens_per_s)} output tokens/s"
     if not best.load.targets:
-        yield (
-            f"kept full with {best.load.level}, it does {figure(row['documents_per_hour'])} documents an "
-            f"hour, at {made}."
-        )
+        yield f"with {best.load.level}, it does {figure(row['documents_per_hour'])} documents an hour, at {made}."
+        yield f"The size of that batch is set by {capacity.limit}."
     else:
-        load = counted(best.load.concurrency, "user") if best.load.concurrency else best.load.level
+        users = best.load.concurrency
+        load = counted(users, "user") if users else f"{figure(capacity.rate_per_s)} requests/s"
         yield f"{'' if failing else 'at least '}{load} within a {row['slo']}, at {made}."
         yield from _limit(capacity)
+        yield from _even_arrivals(best.load)
         yield from _reading(row["tokens_per_s_per_user"])
     yield from _costs(capacity, row)
 
@@ -176,11 +192,20 @@ def _limit(capacity: Capacity) -> Iterator[str]:
         yield f"With {capacity.failing.load.level} it fails on {capacity.limit}{doubt}."
         sure = [f"{level:g} {verb}" for level, verb in zip(capacity.sure, ("passes", "fails"), strict=True) if level]
         if doubt and sure:
-            yield f"Beyond doubt, {' and '.join(sure)}."
-    elif capacity.limit == "memory":
-        yield "Memory, not latency, is the limit: the cache that fits is sized for no more."
+            yield f"Allowing for the intervals, {' and '.join(sure)}."
+    elif capacity.limit == MEMORY:
+        yield "Memory, not latency, is the limit: the cache that fits holds no more requests at their full length."
     else:
-        yield "Raise cpubench_max_concurrency to find the limit."
+        yield f"It was stopped by {capacity.limit}, not by latency."
+
+
+def _even_arrivals(load: Load) -> Iterator[str]:
+    even = load.stagger and (load.concurrency or 0) > 1 and not load.workload.output.stdev
+    if even and any(target.metric == "ttft_ms" for target in load.targets):
+        yield (
+            "Its prompts came evenly spaced, which is the best case for TTFT; with cpubench_search: rate they come "
+            "at random."
+        )
 
 
 def _reading(tokens_per_s: float | None) -> Iterator[str]:
@@ -191,28 +216,35 @@ def _reading(tokens_per_s: float | None) -> Iterator[str]:
 
 
 def _costs(capacity: Capacity, row: dict[str, Any]) -> Iterator[str]:
-    settings, cost, share = capacity.host.settings, row["cost_per_million_tokens"], row["host_share"]
-    if row["servers_needed"]:
-        yield f"{counted(settings['users'], 'user')} need {counted(row['servers_needed'], 'such server')}."
-    if not cost:
+    settings, share = capacity.host.settings, capacity.host_share
+    if not (whole := _bill(capacity, 1)):
         return
-    yield (
-        f"At {row['price_per_hour']:g} an hour for the host, a million output tokens cost "
-        f"{cost:.3g}{_gpu(capacity, 1)}."
-    )
-    if settings["mode"] == "offline":
-        yield f"One unit of that price buys {figure(row['documents_per_unit_cost'])} documents."
+    yield f"With the whole host charged to this, {whole}."
+    if row["documents_per_unit_cost"] and settings["mode"] == "offline":
+        yield f"One unit of its price buys {figure(row['documents_per_unit_cost'])} documents."
     if share and share < 1:
         yield (
             f"Only {share:.0%} of its cores were measured. If the rest did as well, which this run does not show, "
-            f"they would cost {cost * share:.3g}{_gpu(capacity, share)}."
+            f"{_bill(capacity, share)}."
         )
 
 
-def _gpu(capacity: Capacity, share: float) -> str:
-    if not capacity.host.settings["gpu"]:
-        return ""
-    demand = capacity.break_even(share)
-    if not demand:
-        return f", and the GPU server is {'never cheaper' if demand is None else 'cheaper from the start'}"
-    return f", and the GPU server first becomes cheaper above {figure(demand)} output tokens/s of demand"
+def _bill(capacity: Capacity, share: float) -> str:
+    settings, parts = capacity.host.settings, []
+    price, gpu = settings["price_per_hour"], settings["gpu"]
+    bound = "at most " if capacity.first.load.targets and not capacity.failing else ""
+    if servers := capacity.servers_needed(share):
+        parts.append(f"{counted(settings['users'], 'user')} need {bound}{counted(servers, 'server')}")
+    if price and capacity.tokens_per_s:
+        cost = economics.per_million_tokens(price, capacity.tokens_per_s / share)
+        parts.append(f"a million output tokens cost {bound}{cost:.3g}, at {price:g} an hour")
+        if gpu:
+            theirs = economics.per_million_tokens(gpu["price_per_hour"], gpu["output_tokens_per_s"])
+            parts.append(f"the GPU server, at {theirs:.3g} a million, {_gpu_verdict(capacity.break_even(share))}")
+    return "; ".join(parts)
+
+
+def _gpu_verdict(demand: float | None) -> str:
+    if demand is None:
+        return "saves nothing at scale"
+    return f"is cheaper above {figure(demand)} output tokens/s of demand" if demand else "is cheaper at any demand"

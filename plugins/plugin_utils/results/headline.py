@@ -27,7 +27,7 @@ def of(
     peak = None
     if results.run.question not in ("capacity", "tune"):
         peak = max((row for row in rows if row["valid"]), key=lambda row: row["output_tokens_per_s"], default=None)
-    users = [each.users for each in searches]
+    users = [each.users for each in searches if each.first.load.targets]
     return {
         "verdict": "invalid" if sentences["faults"] else "regression" if sentences["regressions"] else "passed",
         "run_id": results.run.run_id,
