@@ -13,6 +13,7 @@ from ansible_collections.cpubench.llm.plugins.plugin_utils.planning.search impor
     sure_levels,
 )
 from ansible_collections.cpubench.llm.plugins.plugin_utils.results import capacity, economics
+from ansible_collections.cpubench.llm.plugins.plugin_utils.results.summary import rows_of
 from hypothesis import given
 from hypothesis import strategies as st
 from support.machines import machine, plan_of, probed
@@ -87,7 +88,7 @@ def broken(users, repeat=1):
 def test_one_error_does_not_end_a_search_but_two_do(tmp_path):
     points = [level(1, 20), broken(2)]
     assert Search(points, by_rate=False).next_step() == (points[1].load, 2)
-    assert not capacity.capacities(stored(tmp_path / "once", points))[0].confirmed
+    assert capacity.capacities(stored(tmp_path / "once", points))[0].fault == "The search did not finish."
     load, repeat = Search([*points, replace(level(2, 21), repeat=2)], by_rate=False).next_step()
     assert (load.concurrency, repeat) == (16, 2)
     assert Search([*points, broken(2, 2)], by_rate=False).next_step() is None
@@ -106,6 +107,16 @@ def test_the_sure_levels_hold_the_true_limit_closely(alone, limit, bend, error):
     assert fails - passes <= 3 + 0.08 * limit / (1 - alone)
 
 
+def test_a_cliff_does_not_steepen_the_slope_below_it():
+    readings = [Reading(1, 0.5, 0.45, 0.55), Reading(100, 0.99, 0.89, 1.089), Reading(103, 3, 2.7, 3.3)]
+    assert sure_levels(readings) == (82, 103)
+
+
+def test_a_level_that_passes_its_second_try_has_a_row_with_figures(tmp_path):
+    rows = rows_of(stored(tmp_path, [level(1, 20), broken(2), replace(level(2, 21), repeat=2)]))
+    assert [(row.load.concurrency, row.valid) for row in rows] == [(1, True), (2, True)]
+
+
 def test_a_level_is_sure_only_if_it_is_clear_of_every_target():
     both = (Target("tpot_ms", None, 100), Target("ttft_ms", 95, 2000))
     made = level(4, 90, ttft_ms=600)
@@ -121,7 +132,7 @@ def test_a_rate_is_credited_only_as_far_as_it_arrived(tmp_path):
 
     [found] = capacity.capacities(stored(tmp_path, [level(1, 20), at(0.5, 90), at(0.5625, 110)], search="rate"))
     row = capacity.columns(found)
-    assert (row["max_rate_per_s"], row["first_failing"], row["surely_passes"]) == (0.4, 0.5625, 0.5)
+    assert (row["max_rate_per_s"], row["first_failing"], row["surely_passes"]) == (0.4, 0.5625, 0.4)
     assert row["output_tokens_per_s"] == pytest.approx(0.4 * 31)
 
 

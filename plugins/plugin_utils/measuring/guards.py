@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ...module_utils import precision
 from ...module_utils.jobs import Outcome
-from ...module_utils.load import STANDARD, Load
+from ...module_utils.load import MAX_CONCURRENCY, STANDARD, Load
 from ..results.records import Guard, ServerTrack, SystemTrack
 
 _ERROR_PERCENT = 1
@@ -146,7 +146,8 @@ def _too_short(evidence: Evidence) -> Iterator[str]:
     outcome, load = evidence.outcome, evidence.load
     measure_s = outcome.closed - outcome.opened
     # A search has already waited as long as any window may.
-    lighter = "Lower cpubench_max_concurrency." if load.ceiling and load.window.precision else ""
+    variable = load.ceiling_cause if load.ceiling_cause == "cpubench_concurrency" else MAX_CONCURRENCY
+    lighter = f"Lower {variable}." if load.ceiling and load.window.precision and load.concurrency != 1 else ""
     if not outcome.client.requests:
         yield f"No request finished in the {measure_s:.0f} s window. {lighter or 'Lengthen cpubench_window.'}"
     elif outcome.steady_at is None or outcome.steady_at > outcome.opened + _UNSTEADY_SHARE * measure_s:

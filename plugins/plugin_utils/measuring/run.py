@@ -47,7 +47,8 @@ def measure(plan: Plan, installed: Installed, connect: Callable[[Host], Link], s
         archive.restore(plan.folder)
     run, done = _begin(ledger, RunRecord(FORMAT, plan.folder.name, plan.question, _now(), hosts, failures))
     gather_history(plan, archive)
-    ledger.write_run(run)
+    if not run.finished:
+        ledger.write_run(run)
     if archive:
         archive.save(plan.folder)  # an archive that cannot be written is refused now, and not after the night
     if run.finished:
@@ -89,27 +90,14 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
     if not ledger.exists():
         return new, {}
     earlier = ledger.read()
-    changes = [f"it was a run of {earlier.run.question}.yml"] if earlier.run.question != new.question else []
-    if added := new.hosts.keys() - earlier.run.hosts.keys() - earlier.run.failures.keys():
-        changes.append(f"{', '.join(sorted(added))} took no part in it")
-    for name in earlier.run.hosts.keys() & new.hosts.keys():
-        found = differences.between(earlier.run.hosts[name], new.hosts[name], ignored=PRICES)
-        changes += [f"{name}: {each}" for each in found]
-        old, now = ([each.get("kv_cache_gib") for each in run.hosts[name].deployments] for run in (earlier.run, new))
-        if not changes and old != now:  # a search sizes it from the memory that is free
-            changes.append(f"{name}: the KV cache was {old} GiB, and would be {now}")
-    if changes:
-        raise Refusal(f"Cannot resume {ledger.folder}, because {'; '.join(changes)}. Set another cpubench_run_id.")
     done = {point.id: point for point in earlier.points if not point.faulty}
     planned = {name for host in new.hosts.values() for name in host.points}
-    if (
-        earlier.run.finished
-        and not earlier.run.failures
-        and len(done) == len(earlier.points)
-        and planned <= done.keys()
-    ):
-        priced = {name: _priced(host, new.hosts.get(name, host)) for name, host in earlier.run.hosts.items()}
-        return replace(earlier.run, hosts=priced), done
+    whole = not earlier.run.failures and len(done) == len(earlier.points) and planned <= done.keys()
+    complete = bool(earlier.run.finished) and whole
+    if changes := _changes(earlier.run, new, complete):
+        raise Refusal(f"Cannot resume {ledger.folder}, because {'; '.join(changes)}. Set another cpubench_run_id.")
+    if complete:
+        return _repriced(ledger, earlier.run, new), done
     # A host that this attempt leaves out, as with --limit, is no further on than it was.
     unfinished = {} if earlier.run.finished else {name: ["It did not finish."] for name in earlier.run.hosts}
     left = {
@@ -119,8 +107,27 @@ def _begin(ledger: Ledger, new: RunRecord) -> tuple[RunRecord, dict[str, PointRe
     return replace(new, started=earlier.run.started, hosts=hosts, failures=left | new.failures), done
 
 
-def _priced(host: HostRecord, now: HostRecord) -> HostRecord:
-    return replace(host, settings=host.settings | {name: now.settings[name] for name in PRICES})
+def _changes(earlier: RunRecord, new: RunRecord, complete: bool) -> list[str]:
+    changes = [f"it was a run of {earlier.question}.yml"] if earlier.question != new.question else []
+    if added := new.hosts.keys() - earlier.hosts.keys() - earlier.failures.keys():
+        changes.append(f"{', '.join(sorted(added))} took no part in it")
+    for name in earlier.hosts.keys() & new.hosts.keys():
+        changes += [f"{name}: {each}" for each in differences.between(earlier.hosts[name], new.hosts[name], PRICES)]
+        old, now = ([each.get("kv_cache_gib") for each in run.hosts[name].deployments] for run in (earlier, new))
+        if not changes and not complete and old != now:  # a search sizes it from the memory that is free
+            changes.append(f"{name}: the KV cache was {old} GiB, and would be {now}")
+    return changes
+
+
+def _repriced(ledger: Ledger, earlier: RunRecord, new: RunRecord) -> RunRecord:
+    hosts = {
+        name: replace(host, settings=host.settings | {key: new.hosts.get(name, host).settings[key] for key in PRICES})
+        for name, host in earlier.hosts.items()
+    }
+    run = replace(earlier, hosts=hosts)
+    if run != earlier:
+        ledger.write_run(run)
+    return run
 
 
 def _host_record(run: Plan, plan: HostPlan, installed: Installed) -> HostRecord:

@@ -8,9 +8,10 @@ from dataclasses import replace
 from ...module_utils.load import MAX_CONCURRENCY, MOST_STREAMS, Load, Workload
 from .method import targets
 from .plan import Host
-from .settings import SEARCHES
+from .settings import SEARCHES, Settings
 from .sizing import Sizer
 
+_FULL_BATCH = 256
 _WINDOWS_IN_A_BUDGET = 40  # a noisy machine must not spend the tuner's time on a few long windows
 _SHORTEST_TUNING_WINDOW_S = 20
 
@@ -38,19 +39,20 @@ def first_loads(question: str, host: Host, workloads: Sequence[Workload], sizer:
     wanted = () if settings.mode == "offline" else targets(settings.slo)
     loads = []
     for workload in workloads:
-        most, cause = _ceiling(host, workload, sizer)
+        most, cause = _ceiling(question, settings, workload, sizer)
         level = 1 if wanted else most
         if question == "tune" and len(settings.concurrency) == 1:
             level = most = settings.concurrency[0]
+            cause = "cpubench_concurrency"
             wanted = wanted if host.given.get("slo") else ()
         loads.append(Load(workload, level, None, window, settings.stagger, wanted, most, cause))
     return loads
 
 
-def _ceiling(host: Host, workload: Workload, sizer: Sizer | None) -> tuple[int, str]:
-    wanted = host.settings.max_concurrency
+def _ceiling(question: str, settings: Settings, workload: Workload, sizer: Sizer | None) -> tuple[int, str]:
     if sizer is None:
-        return wanted, MAX_CONCURRENCY
-    if host.settings.mode == "offline" and not host.given.get("max_concurrency"):  # a full batch on every rank
-        wanted = min(MOST_STREAMS, wanted * sum(len(server.ranks) for server in sizer.placement.servers))
-    return sizer.ceiling(workload, wanted)
+        return settings.max_concurrency or _FULL_BATCH, MAX_CONCURRENCY
+    # The tuner's layouts differ in their ranks, and must all get the same load.
+    each_rank = question == "capacity" and settings.mode == "offline"
+    batches = sum(len(server.ranks) for server in sizer.placement.servers) if each_rank else 1
+    return sizer.ceiling(workload, settings.max_concurrency or min(MOST_STREAMS, batches * _FULL_BATCH))

@@ -68,8 +68,9 @@ def sure_levels(readings: Sequence[Reading]) -> tuple[float | None, float | None
     """
     low, high = bracket(readings)
     lightest = min(readings, key=lambda each: each.level)
-    top = high if high and math.isfinite(high.strain) else low
-    slope = (top.strain - lightest.strain) / (top.level - lightest.level) if top and top is not lightest else 0
+    ends = [each for each in (low, high) if each and each is not lightest and math.isfinite(each.strain)]
+    # The gentler of the two, since a cliff between them says nothing of the levels around it.
+    slope = min(((each.strain - lightest.strain) / (each.level - lightest.level) for each in ends), default=0)
 
     def levels_to_shed(strain: float) -> float:
         return 0 if strain <= 0 else math.ceil(strain / slope) if slope > 0 and math.isfinite(strain) else math.inf

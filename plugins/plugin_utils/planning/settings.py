@@ -166,14 +166,12 @@ class Settings:
         "online",
         "`offline` gives the server its batch settings, and `capacity.yml` then keeps it full, with no latency target.",
     )
-    max_concurrency: int = _variable(
+    max_concurrency: int | None = _variable(
         _CAPACITY,
         whole(1, MOST_STREAMS),
-        256,
-        (
-            "The most simultaneous requests that `capacity.yml` tries. The cache is sized for them, as far "
-            "as memory allows. Offline, the default is for each rank."
-        ),
+        None,
+        "The most simultaneous requests that a search tries. The cache is sized for them, as far as memory allows. "
+        "By default 256, or in an offline `capacity.yml` 256 for each rank.",
     )
     price_per_hour: float | None = _variable(
         _CAPACITY, _price, None, "What the whole host costs an hour, in any currency."

@@ -40,6 +40,11 @@ class Capacity:
         return min(best.load.rate_per_s, best.client.arrivals / best.measure_s)
 
     @property
+    def surely(self) -> tuple[float | None, float | None]:
+        passes, fails = self.sure
+        return passes and min(passes, self.rate_per_s or passes), fails
+
+    @property
     def answer_tokens(self) -> float:
         measured = self.best and self.best.client and self.best.client.output_tokens_mean
         return measured or self.first.load.workload.output.mean
@@ -86,7 +91,7 @@ def _concluded(points: list[PointRecord], host: HostRecord) -> Capacity:
     search = Search(points, host.settings["search"] == "rate")
     if spoiled := search.spoiled:
         return Capacity(first, host, None, None, "unknown", False, len(points), spoiled.reasons[0])
-    if search.next_load():
+    if search.next_step():
         return Capacity(first, host, None, None, "unknown", False, len(points), "The search did not finish.")
     if not first.load.targets:
         return Capacity(first, host, first, None, first.load.ceiling_cause, True, 1)
@@ -126,8 +131,8 @@ def columns(capacity: Capacity) -> dict[str, Any]:
         "first_failing": capacity.failing and _level(capacity.failing),
         "limited_by": capacity.limit,
         "confirmed": capacity.confirmed,
-        "surely_passes": capacity.sure[0],
-        "surely_fails": capacity.sure[1],
+        "surely_passes": capacity.surely[0],
+        "surely_fails": capacity.surely[1],
         "levels": capacity.levels,
         "output_tokens_per_s": rate,
         "ttft_ms_mean": client.ttft_ms.mean if client else None,
@@ -140,6 +145,7 @@ def columns(capacity: Capacity) -> dict[str, Any]:
         "cost_per_million_tokens": cost,
         "cost_per_million_tokens_pro_rata": cost * share if cost and share else None,
         "documents_per_unit_cost": documents / price if documents and price else None,
+        "users": settings["users"],
         "servers_needed": capacity.servers_needed(1),
         "servers_needed_pro_rata": capacity.servers_needed(share) if share else None,
         "gpu_break_even_tokens_per_s": capacity.break_even(1),
@@ -190,7 +196,7 @@ def _limit(capacity: Capacity) -> Iterator[str]:
     if capacity.failing:
         doubt = "" if capacity.confirmed else ", though one of the two is within its interval of the target"
         yield f"With {capacity.failing.load.level} it fails on {capacity.limit}{doubt}."
-        sure = [f"{level:g} {verb}" for level, verb in zip(capacity.sure, ("passes", "fails"), strict=True) if level]
+        sure = [f"{level:g} {verb}" for level, verb in zip(capacity.surely, ("passes", "fails"), strict=True) if level]
         if doubt and sure:
             yield f"Allowing for the intervals, {' and '.join(sure)}."
     elif capacity.limit == MEMORY:
@@ -240,11 +246,14 @@ def _bill(capacity: Capacity, share: float) -> str:
         parts.append(f"a million output tokens cost {bound}{cost:.3g}, at {price:g} an hour")
         if gpu:
             theirs = economics.per_million_tokens(gpu["price_per_hour"], gpu["output_tokens_per_s"])
-            parts.append(f"the GPU server, at {theirs:.3g} a million, {_gpu_verdict(capacity.break_even(share))}")
+            unless = ", unless the host does more than it was asked for here" if bound else ""
+            parts.append(
+                f"the GPU server, at {theirs:.3g} a million, {_gpu_verdict(capacity.break_even(share), unless)}"
+            )
     return "; ".join(parts)
 
 
-def _gpu_verdict(demand: float | None) -> str:
+def _gpu_verdict(demand: float | None, unless: str) -> str:
     if demand is None:
         return "saves nothing at scale"
-    return f"is cheaper above {figure(demand)} output tokens/s of demand" if demand else "is cheaper at any demand"
+    return f"is cheaper {f'above {figure(demand)} output tokens/s of' if demand else 'at any'} demand{unless}"

@@ -86,9 +86,15 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     return groups
 
 
+def _standing(points: list[PointRecord]) -> tuple[PointRecord, ...]:
+    """The capacity search repeats a level only to see whether its errors were chance."""
+    retried = points[0].load.ceiling and not points[0].configuration.variant
+    return (max(points, key=attrgetter("repeat")),) if retried else tuple(points)
+
+
 def rows_of(results: Results) -> list[Row]:
     groups = grouped(results.points, lambda point: (point.configuration, point.load))
-    rows = [Row(configuration, load, tuple(points)) for (configuration, load), points in groups.items()]
+    rows = [Row(configuration, load, _standing(points)) for (configuration, load), points in groups.items()]
     sweeps = grouped(rows, lambda row: (row.configuration, row.load.workload)).values()
     return [
         row
