@@ -45,7 +45,7 @@ def main() -> None:
         }
         with endpoint(ttft_s=0.02, itl_s=0.02) as url:
             run = lab.run(
-                "baseline", cpubench_endpoint=url, cpubench_loadgen_cpus="0", cpubench_concurrency="32,64,128,256"
+                "baseline", cpubench_endpoint=url, cpubench_loadgen_cpus="0", cpubench_concurrency="64,128,160,256"
             )
         for point in sorted(run.points, key=lambda point: point["load"]["concurrency"]):
             client, row = (

@@ -3,6 +3,8 @@
 The arguments are a playbook, a workload and its levels. With none it runs all of CASES, which takes two to three hours.
 """
 
+import gzip
+import json
 import statistics
 import sys
 import tempfile
@@ -11,6 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+from ansible_collections.cpubench.llm.plugins.module_utils import precision
+from ansible_collections.cpubench.llm.plugins.plugin_utils.results.ledger import Ledger
 from support.lab import DEMO, Lab, Run, wait_for
 
 FIGURES = ("output_tokens_per_s", "itl_ms_mean", "ttft_ms_mean")
@@ -52,6 +56,18 @@ def wander_percent(point: dict[str, Any]) -> float:
     return float(100 * statistics.pstdev(tenths) / statistics.fmean(tenths))
 
 
+def waiting_for_precision_s(run: Run) -> float:
+    """The time that adaptive windows stayed open after they had their least length and their requests."""
+    waited_s = 0.0
+    for point in Ledger(run.folder).read().points:
+        with gzip.open(run.folder / f"raw/{point.id}.requests.jsonl.gz") as file:
+            whole = [each for each in map(json.loads, file) if each["output_tokens"] and not each["lead_in"]]
+        ends_s = sorted(each["end_ms"] / 1000 for each in whole if each["end_ms"] > 0)
+        least_s = max(precision.SHORTEST_S, ends_s[: precision.requests_needed(point.load)][-1])
+        waited_s += max(0, point.measure_s - least_s)
+    return waited_s
+
+
 def compare(standard: Run, adaptive: Run) -> None:
     long_points, short_points = ({p["load"]["concurrency"]: p for p in run.points} for run in (standard, adaptive))
     for short, long in zip(adaptive.rows, standard.rows, strict=True):
@@ -68,7 +84,8 @@ def compare(standard: Run, adaptive: Run) -> None:
         )
     print(
         f"Standard {load_s(standard):.0f} s, adaptive {load_s(adaptive):.0f} s: "
-        f"{load_s(standard) / load_s(adaptive):.1f} times sooner."
+        f"{load_s(standard) / load_s(adaptive):.1f} times sooner. "
+        f"Of that, {waiting_for_precision_s(adaptive):.0f} s were spent waiting for precision."
     )
 
 
