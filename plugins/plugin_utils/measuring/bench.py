@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 from ...module_utils.errors import Refusal
+from ...module_utils.load import Window
 from ..planning.plan import Deployment, HostPlan, Plan, Point, digest, duration_s
 from ..planning.search import Search
 from ..planning.units import Units
@@ -64,7 +65,7 @@ class Bench:
                 self._say(f"{title}; {duration(ends - time.monotonic())} left")
                 # The same seed whatever the server's settings, so that all get the same requests.
                 seed = int(digest(self._salt, load.workload, load.level, point.repeat)[:7], 16)
-                record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends))
+                record = trial.measure(point, blank, seed, lambda progress: self._show(progress, ends, load.window))
         except Refusal as refusal:
             record = replace(blank, reasons=[str(refusal)], abandoned=point.deployment.may_crash)
         record, self._uncharged_s = replace(record, spent_s=time.monotonic() - began + self._uncharged_s), 0
@@ -156,11 +157,13 @@ class Bench:
             variant=deployment.variant,
         )
 
-    def _show(self, progress: Mapping[str, Any] | None, ends: float) -> None:
-        so_far = "warming up"
+    def _show(self, progress: Mapping[str, Any] | None, ends: float, window: Window) -> None:
+        so_far, left = "warming up", f"{duration(ends - time.monotonic())} left"
         if progress:
             so_far = f"{figure(progress['output_tokens_per_s'])} tokens/s over {progress['measured_s']:.0f} s so far"
-        self._say(f"    {so_far}; {duration(ends - time.monotonic())} left")
+            if window.precision:  # nobody knows when it will close
+                left = f"this window closes within {duration(window.measure_s - progress['measured_s'])}"
+        self._say(f"    {so_far}; {left}")
 
 
 def _result(record: PointRecord) -> str:
