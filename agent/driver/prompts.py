@@ -85,13 +85,12 @@ class Prompts:
             yield self._finalize(turns)
 
     def _synthetic(self, prompt: Length, output: Length, seed: int) -> Iterator[Message]:
-        lengths = {**_sampling("prompt_tokens", prompt), **_sampling("output_tokens", output)}
-        for row in SyntheticTextDataset(SyntheticTextDataArgs(**lengths), self.tokenizer, seed):
-            columns = json.loads(row["conversation_turns"])["turns"][0]["columns"]
-            tokens = columns["prompt_tokens_count_column"][0]
-            yield Message(
-                self._cut(columns["text_column"][0], tokens), tokens, columns["output_tokens_count_column"][0]
-            )
+        chance = random.Random(seed)
+        longest = SyntheticTextDataArgs(prompt_tokens=prompt.most, output_tokens=output.most)
+        rows = SyntheticTextDataset(longest, self.tokenizer, seed)
+        for row, tokens, answer in zip(rows, prompt.samples(chance), output.samples(chance), strict=False):
+            text = json.loads(row["conversation_turns"])["turns"][0]["columns"]["text_column"][0]
+            yield Message(self._cut(text, tokens), tokens, answer)
 
     def _shared_prefix(self, prompt: Length, output: Length, seed: int) -> Iterator[Message]:
         shared = max(1, int(prompt.mean * _SHARED_SHARE))
@@ -134,11 +133,6 @@ class Prompts:
         dropped = turns - sum(map(len, scripts))
         note = f"{dropped} of the data set's {turns} turns were left out, being over {workload.longest_tokens} tokens."
         return scripts, note if dropped else ""
-
-
-def _sampling(name: str, length: Length) -> dict[str, int]:
-    spread = {f"{name}_stdev": length.stdev, f"{name}_min": length.least, f"{name}_max": length.most}
-    return {name: length.mean, **(spread if length.stdev else {})}
 
 
 def _columns(message: Message) -> dict[str, list[Any]]:

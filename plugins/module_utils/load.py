@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import random
+from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import NormalDist
 
 MOST_STREAMS = 4096
 SHORTEST_TOKENS = 16
 _LONGEST_WARMUP_S = 1800
+_STRATA = 16
 ADAPTIVE = "adaptive"
 SHARED_PREFIX = "shared_prefix"
 SHARED_PREFIXES = 4
@@ -28,6 +32,16 @@ class Length:
     @property
     def most(self) -> int:
         return self.mean + 2 * self.stdev
+
+    def samples(self, chance: random.Random) -> Iterator[int]:
+        """Each run of 16 has one from every sixteenth of the distribution, in random order.
+
+        Independent draws would make a short window's figures depend on which lengths it happened to get.
+        """
+        while True:
+            for stratum in chance.sample(range(_STRATA), _STRATA):
+                deviations = NormalDist().inv_cdf((stratum + chance.uniform(0.001, 0.999)) / _STRATA)
+                yield round(min(self.most, max(self.least, self.mean + self.stdev * deviations)))
 
     def __str__(self) -> str:
         return f"{self.mean}±{self.stdev}" if self.stdev else str(self.mean)

@@ -35,9 +35,7 @@ class Machine:
         chance, output = random.Random(seed), self.load.workload.output
         step_s, now, speed = self.request_s / self.tokens, 0, chance.gauss(0, self.drift)
 
-        def length():
-            return round(min(output.most, max(output.least, chance.gauss(output.mean, output.stdev))))
-
+        length = output.samples(random.Random(f"lengths {seed}")).__next__
         running = [
             Request(0, max(1, length() * (n + 1) // self.streams), 64, self.streams > 1) for n in range(self.streams)
         ]

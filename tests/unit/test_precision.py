@@ -1,11 +1,13 @@
 """The adaptive window's intervals, checked by seeded simulation."""
 
+import random
 from dataclasses import replace
-from statistics import fmean
+from itertools import islice
+from statistics import fmean, pstdev
 
 import pytest
 from ansible_collections.cpubench.llm.plugins.module_utils import precision
-from ansible_collections.cpubench.llm.plugins.module_utils.load import Target
+from ansible_collections.cpubench.llm.plugins.module_utils.load import Length, Target
 from support.machines import plan_of, probed
 from support.records import streams
 from support.simulation import ADAPTIVE, Machine, open_loop
@@ -35,6 +37,13 @@ def test_the_intervals_cover_the_truth_nine_times_in_ten(name):
             for client, widths, s in windows
         )
         assert covered >= 0.9 * RUNS, metric
+
+
+def test_lengths_keep_their_distribution_while_every_run_of_sixteen_is_near_its_mean():
+    drawn = list(islice(Length(512, 128).samples(random.Random(0)), 1600))
+    assert (min(drawn), max(drawn)) == (256, 768)
+    assert (fmean(drawn), pstdev(drawn)) == pytest.approx((512, 0.96 * 128), rel=0.01)  # clipping takes 4%
+    assert all(abs(fmean(drawn[start : start + 16]) - 512) < 12 for start in range(0, 1600, 16))
 
 
 def test_a_quiet_machine_stops_early_but_not_before_four_requests():
